@@ -31,22 +31,28 @@ def test_convolutions_of_images_that_are_small_beside_their_kernels(
 
 
 @pytest.mark.parametrize(
-    ("dtype", "bias"), [(torch.float32, True), (torch.float64, False)], ids=str
+    ("kind", "dtype", "options"),
+    [
+        (torch.nn.LSTM, torch.float32, {}),
+        (torch.nn.LSTM, torch.float64, {"bias": False}),
+        (torch.nn.GRU, torch.float32, {}),
+        (torch.nn.RNN, torch.float32, {"bias": False}),
+        (torch.nn.RNN, torch.float64, {"nonlinearity": "relu"}),
+    ],
+    ids=str,
 )
-def test_an_lstm_and_its_second_derivatives(dtype, bias):
+def test_recurrent_layers_and_their_second_derivatives(kind, dtype, options):
     def program(device):
-        lstm = torch.nn.LSTM(3, 4, 2, bias, batch_first=True, bidirectional=True).to(device, dtype)
+        network = kind(3, 4, 2, batch_first=True, bidirectional=True, **options).to(device, dtype)
         x, *state = (
             torch.randn(shape, dtype=dtype).to(device).requires_grad_()
-            for shape in [(2, 3, 3), (4, 2, 4), (4, 2, 4)]
+            for shape in [(2, 3, 3), (4, 2, 4), (4, 2, 4)][: 3 if kind is torch.nn.LSTM else 2]
         )
-        output, (hidden, cell) = lstm(x, state)
-        loss, leaves = (
-            output.square().sum() + (hidden * cell).sum(),
-            [x, *state, *lstm.parameters()],
-        )
+        output, last = network(x, state if kind is torch.nn.LSTM else state[0])
+        loss = output.square().sum() + (last[0] * last[1]).sum()
+        leaves = [x, *state, *network.parameters()]
         first = torch.autograd.grad(loss, leaves, retain_graph=True)
         (by_input,) = torch.autograd.grad(loss, x, create_graph=True)
-        return output, hidden, cell, first, torch.autograd.grad(by_input.square().sum(), leaves)
+        return output, last, first, torch.autograd.grad(by_input.square().sum(), leaves)
 
     assert assert_like_cpu(program, rtol=1e-4, atol=1e-5)["host_fallbacks"] == 0

@@ -75,11 +75,12 @@ def test_a_shifted_length_at_the_edge_of_a_bucket(shift):
     assert_settles(step, seen=[140, 141, 142], new=[129, 160])
 
 
-def test_an_lstm_on_new_lengths():
-    lstm = nn.LSTM(5, 6, num_layers=2, bidirectional=True).to("tpu")
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_recurrent_layers_on_new_lengths(kind):
+    network = kind(5, 6, num_layers=2, bidirectional=True).to("tpu")
 
     def step(length):
-        loss = lstm(torch.randn(length, 3, 5).to("tpu"))[0].square().mean()
+        loss = network(torch.randn(length, 3, 5).to("tpu"))[0].square().mean()
         loss.backward()
         loss.item()
 

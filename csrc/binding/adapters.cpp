@@ -94,7 +94,7 @@ class RangeKernel final : public Kernel {
     FlatCall call(handle, op());
     call.add(values, {Role::kPlain, Role::kNumber, Role::kNumber});
     call.will_write(values[0].toTensor());
-    Outcome outcome;
+    OperatorOutcome outcome;
     if (!call.record(false, outcome)) {
       return false;
     }
@@ -120,7 +120,7 @@ class PermutationKernel final : public Kernel {
     FlatCall call(handle, op());
     call.add(values, {Role::kPlain, Role::kGenerator});
     call.will_write(values[0].toTensor());
-    Outcome outcome;
+    OperatorOutcome outcome;
     if (!call.record(false, outcome)) {
       return false;
     }
@@ -192,7 +192,7 @@ class PerItemKernel final : public Kernel {
       }
       FlatCall call(handle, op());
       call.add(single, roles());
-      Outcome outcome;
+      OperatorOutcome outcome;
       if (!call.record(false, outcome)) {
         run_on_host(handle, &single);
       }

@@ -11,9 +11,10 @@
 namespace torch_tpu {
 namespace {
 
+// Sizes may be symbols, under torch.compile.
 bool is_plain(const at::Tensor &tensor, const at::Tensor &query) {
   return !tensor.is_nested() && tensor.dim() == 4 &&
-         !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides() && tensor.numel() > 0 &&
+         TORCH_GUARD_OR_FALSE(tensor.sym_numel().sym_gt(0)) &&
          tensor.scalar_type() == query.scalar_type() && tensor.device() == query.device();
 }
 
@@ -25,13 +26,13 @@ int64_t choose(const at::Tensor &query, const at::Tensor &key, const at::Tensor 
                 context.userEnabledMemEfficientSDP()) &&
                dropout == 0 && query.is_floating_point() && core_dtype(query.scalar_type()) &&
                is_plain(query, query) && is_plain(key, query) && is_plain(value, query) &&
-               key.sizes() == value.sizes() && query.size(0) == key.size(0) &&
-               query.size(3) == key.size(3) &&
-               (groups_queries ? query.size(1) % key.size(1) == 0 : query.size(1) == key.size(1));
+               key.sym_sizes() == value.sym_sizes() && query.sym_size(0) == key.sym_size(0) &&
+               query.sym_size(3) == key.sym_size(3) &&
+               (groups_queries ? query.sym_size(1) % key.sym_size(1) == 0 : query.sym_size(1) == key.sym_size(1));
   if (fuses && mask && mask->defined()) {
     fuses = !is_causal && !mask->requires_grad() && mask->device() == query.device() &&
-            at::is_expandable_to(mask->sizes(),
-                                 {query.size(0), query.size(1), query.size(2), key.size(2)});
+            at::is_expandable_to(mask->sym_sizes(),
+                                 c10::SymIntArrayRef{query.sym_size(0), query.sym_size(1), query.sym_size(2), key.sym_size(2)});
   }
   return static_cast<int64_t>(fuses ? at::SDPBackend::overrideable : at::SDPBackend::math);
 }

@@ -59,7 +59,7 @@ bool Kernel::try_on_device(const c10::OperatorHandle &handle, Stack &stack) {
   for (const c10::IValue &out : outs) {
     call.will_write(out.toTensor());
   }
-  Outcome outcome;
+  OperatorOutcome outcome;
   if (!call.record(form_ == Form::kInPlace, outcome) ||
       is_declined_late(handle.schema(), outcome)) {
     return false;

@@ -98,8 +98,11 @@ void FlatCall::flatten(const c10::IValue &value, Role role, Argument &out) {
   if (value.isTensor()) {
     flatten_tensor(value.toTensor(), out);
   } else if (role == Role::kGenerator) {
-    const uint64_t key = next_random_key(value.toOptional<at::Generator>(), device_);
-    flatten_number(static_cast<int64_t>(key), out);
+    out.is_random_key = true;
+    flatten_number(engine_is_capturing() ? captured_draws++
+                                         : static_cast<int64_t>(next_random_key(
+                                               value.toOptional<at::Generator>(), device_)),
+                   out);
   } else if (value.isNone()) {
     out.kind = ARGUMENT_NONE;
   } else if (role == Role::kNumber) {
@@ -139,7 +142,7 @@ void FlatCall::add(c10::ArrayRef<c10::IValue> values, c10::ArrayRef<Role> roles)
     }
   }
   if (operator_has(op_, OPERATOR_NEEDS_KEY)) {
-    flatten({}, Role::kGenerator, next_argument());
+    add_key();
   }
 }
 
@@ -160,14 +163,14 @@ void FlatCall::will_write(const at::Tensor &tensor) {
   }
 }
 
-bool FlatCall::record(bool in_place, Outcome &outcome) {
+std::optional<Call> FlatCall::flattened(bool in_place) const {
   if (foreign_device_ && !is_declined_) {
     raise_mixed_devices(handle_, {kTpu, device_}, *foreign_device_);
   }
   if (is_declined_ || device_ < 0) {
-    return false;
+    return std::nullopt;
   }
-  const Call call = {
+  return Call{
       .op = op_,
       .in_place = in_place,
       .default_float = stored_dtype(c10::get_default_dtype_as_scalartype()),
@@ -178,7 +181,14 @@ bool FlatCall::record(bool in_place, Outcome &outcome) {
       .count = static_cast<int>(arguments_.size()),
       .blamed = blamed_operator,
   };
-  Status status = engine_record(device_, &call, &outcome);
+}
+
+bool FlatCall::record(bool in_place, Outcome &outcome) {
+  const std::optional<Call> call = flattened(in_place);
+  if (!call) {
+    return false;
+  }
+  Status status = engine_record(device_, &*call, &outcome);
   if (status != nullptr && status->code == STATUS_DECLINED) {
     status_free(status);
     return false;

@@ -16,6 +16,23 @@ Role role_of(const c10::Argument &parameter);
 // The composite operator that this thread's calls are part of, as a Call's `blamed`.
 inline thread_local int blamed_operator = 0;
 
+// The random keys that this thread's open capture has asked for.
+inline thread_local int64_t captured_draws = 0;
+
+// With room for any ATen operator's results.
+struct OperatorOutcome : Outcome {
+  OperatorOutcome() : Outcome{} {
+    results = result_room.data();
+    storages = storage_room.data();
+  }
+  OperatorOutcome(const OperatorOutcome &) = delete;
+  OperatorOutcome &operator=(const OperatorOutcome &) = delete;
+  ~OperatorOutcome() = default;
+
+  std::array<Result, MAX_RESULTS> result_room;
+  std::array<Storage *, MAX_RESULTS> storage_room;
+};
+
 class FlatCall {
  public:
   FlatCall(const c10::OperatorHandle &handle, const Operator *op) : handle_(handle), op_(op) {}
@@ -25,10 +42,16 @@ class FlatCall {
   // Or one at a time, for a call without lists.
   void add(const at::Tensor &tensor) { flatten_tensor(tensor, next_argument()); }
   void add(const c10::Scalar &number) { flatten_number(number, next_argument()); }
+  void add_integer(int64_t integer) { flatten(integer, Role::kPlain, next_argument()); }
+  void add_key() { flatten({}, Role::kGenerator, next_argument()); }
+  // For a call that may have no tensor to tell it.
+  void set_device(c10::DeviceIndex index) { device_ = index; }
   // Declines unless the CPU would let the call write this tensor.
   void will_write(const at::Tensor &tensor);
   // False if the call has to go to the host.
   bool record(bool in_place, Outcome &outcome);
+  // Nothing if it has to. It points into this object.
+  std::optional<Call> flattened(bool in_place = false) const;
 
  private:
   Argument &next_argument() {

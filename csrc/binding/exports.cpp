@@ -43,8 +43,8 @@ void register_kernels() {
   register_counting_kernels(*aten);
   register_attention();
   static torch::Library *const autograd = library("aten", c10::DispatchKey::AutogradPrivateUse1);
-  register_lstm(*autograd);
-  register_lstm(*aten);
+  register_recurrent_networks(*autograd);
+  register_recurrent_networks(*aten);
 }
 
 void start(int64_t platform, const std::string &plugin_path, const std::string &cache_folder,
@@ -71,6 +71,7 @@ void register_operators() {
   static auto *const own =
       new torch::Library(torch::Library::FRAGMENT, "torch_tpu", std::nullopt, __FILE__, __LINE__);
   own->def("start", start);
+  register_regions(*own);
   own->def("raise_late_errors", [](int64_t index) {
     if (engine_is_started()) {
       check(engine_check(narrow(index)));
@@ -114,6 +115,10 @@ EXPORT int torch_tpu_mode() { return engine_mode(); }
 EXPORT void torch_tpu_set_precision(int precision) { engine_set_precision(precision); }
 EXPORT int torch_tpu_precision() { return engine_precision(); }
 EXPORT bool torch_tpu_allows_excess_precision() { return engine_allows_excess_precision(); }
+
+EXPORT void torch_tpu_forget_region(int device, int64_t region) {
+  status_free(engine_forget_region(device, region));
+}
 
 EXPORT void torch_tpu_watch_signals(pthread_t main_thread) { watch_signals(main_thread); }
 EXPORT void torch_tpu_watch_backward(SignalTripper trip, int receipt) {

@@ -12,6 +12,9 @@ extern "C" {
 namespace torch_tpu {
 namespace {
 
+// As libraries that set CUDA's offsets expect.
+constexpr uint64_t kOffsetStep = 4;
+
 class Generator final : public c10::GeneratorImpl {
  public:
   explicit Generator(c10::DeviceIndex index)
@@ -89,10 +92,15 @@ uint64_t next_random_key(const std::optional<at::Generator> &given, c10::DeviceI
               "Expected a 'tpu' device type for generator but found '", generator.device().type(),
               "'");
   const std::scoped_lock lock(generator.mutex());
-  // In steps of four, as libraries that set CUDA's offsets expect.
   const uint64_t offset = generator.get_offset();
-  generator.set_offset(offset + 4);
+  generator.set_offset(offset + kOffsetStep);
   return hash_scramble(hash_scramble(generator.current_seed()) + offset);
+}
+
+void return_random_keys(c10::DeviceIndex index, int64_t count) {
+  at::Generator generator = default_generator(index);
+  const std::scoped_lock lock(generator.mutex());
+  generator.set_offset(generator.get_offset() - kOffsetStep * count);
 }
 
 }  // namespace torch_tpu

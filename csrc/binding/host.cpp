@@ -181,6 +181,7 @@ void require_one_device(const c10::OperatorHandle &op, c10::ArrayRef<c10::IValue
 }
 
 void run_on_host(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
+  TORCH_CHECK(!engine_is_capturing(), op.operator_name(), " runs on the host");
   const auto &parameters = op.schema().arguments();
   const size_t first = stack->size() - parameters.size();
   HostCall call(op, torch::jit::last(*stack, parameters.size()));

@@ -42,7 +42,7 @@ class UnboxedKernel {
   at::Tensor operator()(const Inputs &...inputs) const {
     FlatCall call(handle_, op_);
     (call.add(inputs), ...);
-    Outcome outcome;
+    OperatorOutcome outcome;
     if (call.record(false, outcome)) {
       return new_tensor(outcome, 0);
     }

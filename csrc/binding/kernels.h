@@ -12,10 +12,12 @@ void register_tensor_kernels(torch::Library &aten);
 // The operators whose result's size depends on values. They read back only that size.
 void register_mask_kernels(torch::Library &aten);
 void register_counting_kernels(torch::Library &aten);
+// The operators in `torch_tpu::` that capture and run the regions of compiled graphs.
+void register_regions(torch::Library &own);
 void register_autocast(torch::Library &aten);
 void register_attention();
-// It replaces a composite operator, so autograd needs it too.
-void register_lstm(torch::Library &aten);
+// These replace composite operators, so autograd needs them too.
+void register_recurrent_networks(torch::Library &aten);
 
 // Index tensors for `tensor` on its device, with each mask replaced by the positions that it holds.
 c10::List<std::optional<at::Tensor>> positional_indices(const at::Tensor &tensor,

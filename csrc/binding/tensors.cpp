@@ -118,6 +118,14 @@ bool equal(const at::Tensor &a, const at::Tensor &b) {
   return a.sizes() == b.sizes() && a.eq(b).all().item<bool>();
 }
 
+void assert_true(const at::Tensor &condition, std::string_view message) {
+  TORCH_CHECK(condition.is_nonzero(), message.empty() ? "Assertion is failed" : message);
+}
+
+void assert_nonzero(const at::Tensor &condition) {
+  assert_true(condition, "Expected Tensor with single nonzero value, but got zero");
+}
+
 // PyTorch concatenates along an existing axis and then splits it, which would keep that size from
 // being padded. Its way stays for the calls whose strides or errors depend on it.
 at::Tensor stack(at::TensorList tensors, int64_t axis) {
@@ -168,6 +176,8 @@ void register_tensor_kernels(torch::Library &aten) {
   aten.impl("view_as_real", TORCH_FN(at::native::view_as_real));
   aten.impl("view_as_complex", TORCH_FN(at::native::view_as_complex));
   aten.impl("_local_scalar_dense", TORCH_FN(item));
+  aten.impl("_assert_async", TORCH_FN(assert_nonzero));
+  aten.impl("_assert_async.msg", TORCH_FN(assert_true));
   aten.impl("stack", TORCH_FN(stack));
   aten.impl("equal", TORCH_FN(equal));
   aten.impl("_has_compatible_shallow_copy_type", TORCH_FN(can_swap_data));

@@ -36,10 +36,43 @@ static Ref read_use(Assembly *a, const Use *use, Shape shape, int start_slot) {
                      : ir_reshape(a->g, value, shape);
 }
 
+static bool only_rearranges(const Node *node) {
+  return node->opcode == IR_RESHAPE || node->opcode == IR_TRANSPOSE;
+}
+
+// Selecting between whole arrays would keep a scatter, such as a cache's update, from being done in
+// place. So one that starts from `old` skips its indices instead. NO_NODE for anything else.
+static Ref guarded_scatter(Graph *g, Ref faulted, Ref old, Ref written) {
+  enum { MAX_STEPS = 4 };
+  Node steps[MAX_STEPS];
+  int count = 0;
+  const Node *node = graph_node(g, written);
+  for (; count < MAX_STEPS && only_rearranges(node); node = graph_node(g, *graph_operands(g, node))) {
+    steps[count++] = *node;
+  }
+  if (node->opcode == IR_SCATTER) {
+    Node scatter = *node;
+    Ref operands[3];
+    memcpy(operands, graph_operands(g, node), sizeof operands);
+    operands[1] = ir_select(g, faulted, ir_like(g, operands[1], -1), operands[1]);
+    Ref untouched = operands[0];
+    Ref guarded = graph_emit(g, scatter, operands);
+    while (count--) {
+      untouched = graph_emit(g, steps[count], &untouched);
+      guarded = graph_emit(g, steps[count], &guarded);
+    }
+    if (ir_reshape(g, untouched, ir_shape(g, old)) == old) {
+      return guarded;
+    }
+  }
+  return NO_NODE;
+}
+
 static Ref write_use(Assembly *a, const Use *use, Ref written, Ref faulted, int start_slot) {
   Graph *g = a->g;
   if (faulted && use->value->state != VALUE_UNSET) {
-    written = ir_select(g, faulted, read_use(a, use, ir_shape(g, written), start_slot), written);
+    Ref skipping = use->access ? NO_NODE : guarded_scatter(g, faulted, ref_of(a, use->value), written);
+    written = skipping ? skipping : ir_select(g, faulted, read_use(a, use, ir_shape(g, written), start_slot), written);
   }
   return use->access ? access_write(g, use->access, ref_of(a, use->value), written, start_slot)
                      : ir_reshape(g, written, use->value->shape);
@@ -54,15 +87,16 @@ static Ref update_fault(Assembly *a, const Ref *outputs) {
   Graph *g = a->g;
   Ref code = ref_of(a, before);
   Ref zero = ir_like(g, code, 0);
-  if (a->entry->fragment->can_fault) {
-    Ref own = outputs[a->entry->fragment->graph.outputs.count - 1];
+  const Fragment *fragment = a->entry->fragment;
+  if (fragment->can_fault) {
+    Ref own = outputs[fragment->graph.outputs.count - 1];
     code = ir_select(g, ir_equal(g, code, zero), own, code);
     a->refs[a->uses[a->entry->use_count - 1].value->local] = code;
   }
-  return ir_not_equal(g, code, zero);
+  return fragment->is_joined ? NO_NODE : ir_not_equal(g, code, zero);
 }
 
-static void assemble_entry(Assembly *a, Ref *arguments, int *start_slots) {
+static void assemble(Assembly *a, Ref *arguments, int *start_slots, Ref *outputs) {
   const Fragment *fragment = a->entry->fragment;
   find_start_slots(a, start_slots);
   for (Ref ref = 1; ref < graph_end(&fragment->graph); ref++) {
@@ -72,7 +106,6 @@ static void assemble_entry(Assembly *a, Ref *arguments, int *start_slots) {
       arguments[tensor] = read_use(a, &a->uses[tensor], node->shape, start_slots[tensor]);
     }
   }
-  Ref outputs[MAX_RESULTS + 1] = {0};
   graph_inline(a->g, &fragment->graph, arguments, a->first_scalar, outputs);
   Ref faulted = update_fault(a, outputs);
   for (int i = 0; i < fragment->result_count; i++) {
@@ -88,27 +121,33 @@ static void assemble_entry(Assembly *a, Ref *arguments, int *start_slots) {
   }
 }
 
+void assemble_entry(Graph *g, Ref *refs, const Entry *entry, const Use *uses, int first_scalar) {
+  size_t count = entry->use_count;
+  Ref *scratch = graph_scratch(g, 3 * count, sizeof *scratch);
+  if (!g->status) {
+    assemble(&(Assembly){g, refs, entry, uses, first_scalar}, scratch, scratch + count,
+             scratch + 2 * count);
+  }
+  free(scratch);
+}
+
 void assemble_segment(Graph *g, const Tape *tape, const Segment *segment) {
-  Assembly a = {.g = g,
-                .refs = graph_scratch(g, segment->values.count, sizeof(Ref)),
-                .uses = tape->uses.items + tape->cut.uses};
-  Ref *arguments = graph_scratch(g, segment->span.uses, sizeof *arguments);
-  int *start_slots = graph_scratch(g, segment->span.uses, sizeof *start_slots);
+  Ref *refs = graph_scratch(g, segment->values.count, sizeof *refs);
+  const Use *uses = tape->uses.items + tape->cut.uses;
+  int first_scalar = 0;
   for (size_t i = 0; i < segment->span.entries && !g->status; i++) {
-    a.entry = &tape->entries.items[tape->cut.entries + i];
-    if (a.entry->fragment) {
-      assemble_entry(&a, arguments, start_slots);
+    const Entry *entry = &tape->entries.items[tape->cut.entries + i];
+    if (entry->fragment) {
+      assemble_entry(g, refs, entry, uses, first_scalar);
     }
-    a.uses += a.entry->use_count;
-    a.first_scalar += a.entry->scalar_count;
+    uses += entry->use_count;
+    first_scalar += entry->scalar_count;
   }
   for (size_t i = 0; i < segment->values.count && !g->status; i++) {
     const Value *value = segment->values.items[i];
     if (is_segment_output(value)) {
-      graph_output(g, a.refs[i]);
+      graph_output(g, refs[i]);
     }
   }
-  free(a.refs);
-  free(arguments);
-  free(start_slots);
+  free(refs);
 }

@@ -62,20 +62,59 @@ Status device_check_room(Device *device, const char *what, int64_t bytes) {
 }
 
 // Even a tiny fragment has room for 16 nodes.
-size_t device_fragment_weight(const Fragment *fragment) {
+static size_t weight_of(const Fragment *fragment) {
   return MAX(fragment->graph.nodes.capacity, 16) + fragment->tensor_count;
 }
 
-static bool free_fragment_unless_on_tape(void *fragment, void *context) {
-  Device *device = context;
-  for (size_t i = 0; i < device->tape.entries.count; i++) {
-    if (device->tape.entries.items[i].fragment == fragment) {
-      return false;
-    }
+Status device_add_fragment(Device *device, const Call *call, Fragment *fragment,
+                           const Fragment **out_kept) {
+  key_clear(&device->key);
+  call_add_signature(call, &device->key);
+  const Fragment *kept = table_find(&device->fragments, &device->key);
+  bool is_new = !kept;
+  kept = is_new ? table_insert(&device->fragments, &device->key, fragment, sizeof *fragment) : kept;
+  if (!is_new || !kept) {
+    fragment_free(fragment);
+  } else if (!kept->exact_region) {
+    device->fragment_nodes += weight_of(kept);
   }
-  device->fragment_nodes -= device_fragment_weight(fragment);
-  fragment_free(fragment);
-  return true;
+  if (out_kept) {
+    *out_kept = kept;
+  }
+  return kept ? NULL : STATUS_NO_HOST_MEMORY;
+}
+
+typedef struct {
+  Device *device;
+  int64_t region;
+} Forgetting;
+
+static bool unpin(void *record, void *context) {
+  Fragment *fragment = record;
+  const Forgetting *forgetting = context;
+  if (fragment->exact_region == forgetting->region) {
+    fragment->exact_region = 0;
+    forgetting->device->fragment_nodes += weight_of(fragment);
+  }
+  return false;
+}
+
+void device_forget_region(Device *device, int64_t region) {
+  table_remove_if(&device->fragments, unpin, &(Forgetting){device, region});
+}
+
+static bool free_fragment_unless_needed(void *record, void *context) {
+  Fragment *fragment = record;
+  Device *device = context;
+  bool is_needed = fragment->exact_region != 0;
+  for (size_t i = 0; i < device->tape.entries.count && !is_needed; i++) {
+    is_needed = device->tape.entries.items[i].fragment == fragment;
+  }
+  if (!is_needed) {
+    device->fragment_nodes -= weight_of(fragment);
+    fragment_free(fragment);
+  }
+  return !is_needed;
 }
 
 static bool is_access_off_tape(void *access, void *context) {
@@ -100,7 +139,7 @@ Status device_trim_caches(Device *device) {
     TRY(flights_wait(device, device->flights.launched));
   }
   table_clear(&device->plans, plan_free);
-  table_remove_if(&device->fragments, free_fragment_unless_on_tape, device);
+  table_remove_if(&device->fragments, free_fragment_unless_needed, device);
   table_remove_if(&device->accesses, is_access_off_tape, &device->tape);
   device->kept_fragment_nodes = device->fragment_nodes;
   device->kept_accesses = device->accesses.count;

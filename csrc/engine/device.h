@@ -30,6 +30,7 @@ struct Device {
   Segments segments;
   // Its value is the code of the first fault since the last read, and unset if none is possible.
   Storage *fault;
+  Value *no_fault;  // A real zero, so that a region needs no second program for the unset case.
   Staging staging;
   Flights flights;
   // Counts reads and uploads. Sizes that differ within one epoch are taken to be different uses of
@@ -56,7 +57,10 @@ void device_count_memory(Device *device, int64_t bytes);
 Status device_report_memory(Device *device, MemoryReset reset, MemoryUse *out_use);
 // Refuses an allocation that does not fit beside what is live. May pause.
 Status device_check_room(Device *device, const char *what, int64_t bytes);
-// What a fragment adds to `fragment_nodes`.
-size_t device_fragment_weight(const Fragment *fragment);
+// Keeps the fragment under the call's signature, or frees it. `out_kept` may be NULL.
+Status device_add_fragment(Device *device, const Call *call, Fragment *fragment,
+                           const Fragment **out_kept);
+// Lets a trim drop that region's exact fragments.
+void device_forget_region(Device *device, int64_t region);
 // Once a cache has passed its bound, drops what the tape does not need. May pause.
 Status device_trim_caches(Device *device);

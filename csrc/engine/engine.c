@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "engine/capture.h"
 #include "engine/device.h"
 #include "engine/record.h"
 #include "pjrt/host.h"
@@ -163,6 +164,7 @@ Status storage_create(int device_index, DType dtype, const Shape *shape, Storage
 
 static Status upload(Device *device, DType dtype, const Shape *shape, const void *data,
                      Storage **out_storage) {
+  TRY(capture_forbid_transfer());
   TRY(tape_bound_memory(device));
   device->epoch++;
   TRY(storage_new(device, VALUE_UNSET, dtype, shape, out_storage));
@@ -244,33 +246,66 @@ static Status record_once(Device *device, const Call *call, Outcome *outcome, bo
   if (*is_recorded) {
     TRY(tape_advance(device));
   } else {
-    TRY(tape_take_failure(&device->tape));
+    TRY(capture_is_open() ? NULL : tape_take_failure(&device->tape));
     TRY(record_call(device, call, outcome));
     *is_recorded = true;
   }
-  return device->tape.is_behind ? STATUS_PAUSE : NULL;
+  return device->tape.is_behind && !capture_is_open() ? STATUS_PAUSE : NULL;
 }
 
 static Status record(int device_index, const Call *call, Outcome *outcome, bool *is_recorded) {
   RETURN_LOCKED(device_index, record_once(device, call, outcome, is_recorded));
 }
 
-Status engine_record(int device_index, const Call *call, Outcome *out_outcome) {
-  Call adjusted;
+static const Call *with_chosen_precision(const Call *call, Call *adjusted) {
   int chosen = precision;
-  if (chosen != PRECISION_AS_CALLED && operator_has(call->op, OPERATOR_MULTIPLIES_MATRICES)) {
-    adjusted = *call;
-    adjusted.precision = (Precision)chosen;
-    call = &adjusted;
+  if (chosen == PRECISION_AS_CALLED || !operator_has(call->op, OPERATOR_MULTIPLIES_MATRICES)) {
+    return call;
   }
-  bool is_recorded = false;
-  Status status = record(device_index, call, out_outcome, &is_recorded);
-  for (int i = 0; status && is_recorded && i < out_outcome->count; i++) {
-    if (out_outcome->storages[i]) {
-      storage_release(out_outcome->storages[i]);
+  *adjusted = *call;
+  adjusted->precision = (Precision)chosen;
+  return adjusted;
+}
+
+void outcome_release(Outcome *outcome) {
+  while (outcome->count) {
+    if (outcome->storages[--outcome->count]) {
+      storage_release(outcome->storages[outcome->count]);
     }
   }
+}
+
+Status engine_record(int device_index, const Call *call, Outcome *out_outcome) {
+  Call adjusted;
+  bool is_recorded = false;
+  out_outcome->count = 0;
+  Status status =
+      record(device_index, with_chosen_precision(call, &adjusted), out_outcome, &is_recorded);
+  if (status) {
+    outcome_release(out_outcome);
+  }
   return status;
+}
+
+bool engine_is_capturing(void) { return capture_is_open(); }
+
+Status engine_begin_capture(int device_index, const Call *inputs, Outcome *out_stand_ins) {
+  RETURN_LOCKED(device_index, capture_begin(device, inputs, out_stand_ins));
+}
+
+Status engine_end_capture(int device_index, const Call *inputs, const Argument *results,
+                          int result_count, bool is_exact) {
+  Call adjusted;
+  inputs = with_chosen_precision(inputs, &adjusted);
+  RETURN_LOCKED(device_index, capture_end(device, inputs, results, result_count, is_exact));
+}
+
+Status engine_close_capture(int device_index) {
+  RETURN_LOCKED(device_index, (capture_close(device), NULL));
+}
+
+Status engine_forget_region(int device_index, int64_t region) {
+  RETURN_LOCKED(device_index, (device_forget_region(device, region), NULL));
 }
 
 Status engine_synchronize(int device_index) { RETURN_LOCKED(device_index, end_epoch(device)); }

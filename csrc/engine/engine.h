@@ -78,15 +78,30 @@ Status storage_find(int device_index, uintptr_t address, int64_t bytes, Storage 
 // The type of the elements that it was last given.
 Status storage_dtype(Storage *storage, DType *out_dtype);
 
+// The caller gives it room: for MAX_RESULTS, or for a region its inputs and twice its outputs.
 typedef struct {
+  Result *results;
+  Storage **storages;  // Of the NEW results. The caller owns them.
   int count;
-  Result results[MAX_RESULTS];
-  Storage *storages[MAX_RESULTS];  // Of the NEW results. The caller owns them.
 } Outcome;
+
+void outcome_release(Outcome *outcome);
 
 // Records a call, whose tensors are all on that device. STATUS_DECLINED leaves everything as it
 // was.
 Status engine_record(int device_index, const Call *call, Outcome *out_outcome);
+// A region of a compiled graph is a call of operator_for_regions, which is declined until it has been
+// captured for that signature: the calls that this thread makes between these two, on stand-ins for
+// its tensors and scalars, are joined into one. At the end, `inputs` goes on with its integers and a key for each draw.
+// An exact region has its numbers compiled in, and is never padded.
+Status engine_begin_capture(int device_index, const Call *inputs, Outcome *out_stand_ins);
+Status engine_end_capture(int device_index, const Call *inputs, const Argument *results,
+                          int result_count, bool is_exact);
+// Must follow a successful beginning, also after an error.
+Status engine_close_capture(int device_index);
+bool engine_is_capturing(void);
+Status engine_forget_region(int device_index, int64_t region);
+
 // Runs all that is recorded, waits for it, and raises any late error.
 Status engine_synchronize(int device_index);
 // The next call will start a new program.

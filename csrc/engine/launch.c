@@ -1,5 +1,6 @@
 #include "engine/launch.h"
 
+#include "engine/capture.h"
 #include "engine/device.h"
 #include "engine/plan.h"
 #include "ir/builder.h"
@@ -132,6 +133,7 @@ Status device_check(Device *device) {
 }
 
 Status device_synchronize(Device *device) {
+  TRY(capture_forbid_transfer());
   TRY(tape_drain(device));
   TRY(flights_wait(device, device->flights.launched));
   return take_late_error(device);

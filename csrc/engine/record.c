@@ -2,6 +2,7 @@
 #include "engine/record.h"
 
 #include "engine/bounds.h"
+#include "engine/capture.h"
 #include "engine/device.h"
 
 static Status find_fragment(Device *device, const Call *call, const Fragment **out_fragment) {
@@ -11,25 +12,12 @@ static Status find_fragment(Device *device, const Call *call, const Fragment **o
   if (*out_fragment) {
     return NULL;
   }
+  if (call->op == operator_for_regions()) {
+    return status_new(STATUS_DECLINED, "the region has not been captured");
+  }
   Fragment lowered;
   TRY(fragment_lower(call, &lowered));
-  *out_fragment = table_insert(&device->fragments, &device->key, &lowered, sizeof lowered);
-  if (!*out_fragment) {
-    fragment_free(&lowered);
-    return STATUS_NO_HOST_MEMORY;
-  }
-  device->fragment_nodes += device_fragment_weight(&lowered);
-  return NULL;
-}
-
-static bool is_written(const Fragment *fragment, int tensor) {
-  bool written = false;
-  for (int i = 0; fragment->writes && i < fragment->result_count; i++) {
-    const FragmentResult *result = &fragment->results[i];
-    written |= result->result.kind == RESULT_WRITTEN && result->output != NO_OUTPUT &&
-               result->tensor == tensor;
-  }
-  return written;
+  return device_add_fragment(device, call, &lowered, out_fragment);
 }
 
 // Storages that PyTorch made as bytes, as torch.load does, take a dtype at their first use.
@@ -71,6 +59,22 @@ static Status push_tensor(Device *device, const Argument *tensor, bool is_read) 
   return NULL;
 }
 
+// While a fault may be waiting to be raised, a write has to be able to keep the old value.
+static Status push_fault(Device *device, const Fragment *fragment, bool overwrites) {
+  Value *fault = storage_value(device, capture_fault_storage(device));
+  bool is_read = fragment->reads[fragment->tensor_count];
+  if (is_read && fault->state == VALUE_UNSET) {
+    device->no_fault =
+        device->no_fault ? device->no_fault : value_new(device, VALUE_UNSET, DTYPE_I32, &(Shape){0});
+    fault = device->no_fault;
+    TRY(fault ? NULL : STATUS_NO_HOST_MEMORY);
+    TRY(fault->state == VALUE_UNSET ? value_receive(device, fault, &(int32_t){0}) : NULL);
+  }
+  bool is_needed = is_read || fragment->can_fault || (overwrites && fault->state != VALUE_UNSET);
+  push_use(&device->tape, is_needed ? fault : NULL, NULL);
+  return NULL;
+}
+
 static Status push_inputs(Device *device, const Call *call, Entry *entry) {
   Tape *tape = &device->tape;
   const Fragment *fragment = entry->fragment;
@@ -91,20 +95,18 @@ static Status push_inputs(Device *device, const Call *call, Entry *entry) {
     if (given->kind != ARGUMENT_TENSOR) {
       continue;
     }
-    bool written = is_written(fragment, tensor);
+    bool written = fragment->overwrites[tensor];
     if (written || fragment->reads[tensor]) {
       TRY(push_tensor(device, given, fragment->reads[tensor]));
     } else {
       push_use(tape, NULL, NULL);
     }
-    overwrites |= written && given->storage->value->state != VALUE_UNSET;
+    // What a capture makes itself has no old value that matters.
+    overwrites |= written && given->storage->value->state != VALUE_UNSET &&
+                  (given->storage->is_stand_in || !capture_is_open());
     tensor++;
   }
-  // While a fault may be waiting to be raised, a write has to be able to keep the old value.
-  Value *fault = storage_value(device, device->fault);
-  bool needs_fault = fragment->can_fault || (overwrites && fault->state != VALUE_UNSET);
-  push_use(tape, needs_fault ? fault : NULL, NULL);
-  return NULL;
+  return push_fault(device, fragment, overwrites);
 }
 
 static Status push_replacement(Device *device, const Storage *storage) {
@@ -115,14 +117,15 @@ static Status push_replacement(Device *device, const Storage *storage) {
 }
 
 // Each write would start from the old value, and only the last would stand.
-static bool writes_a_storage_twice(const Call *call, const Fragment *fragment) {
+static bool writes_a_storage_twice(Device *device, const Call *call, const Fragment *fragment) {
+  uint64_t serial = ++device->segments.serial;
   bool twice = false;
-  for (int i = 1; fragment->writes && i < fragment->result_count; i++) {
-    for (int j = 0; j < i; j++) {
-      const Result *a = &fragment->results[i].result;
-      const Result *b = &fragment->results[j].result;
-      twice |= a->kind == RESULT_WRITTEN && b->kind == RESULT_WRITTEN &&
-               call->arguments[a->argument].storage == call->arguments[b->argument].storage;
+  for (int i = 0; i < fragment->result_count; i++) {
+    const Result *result = &fragment->results[i].result;
+    if (result->kind == RESULT_WRITTEN) {
+      Storage *storage = call->arguments[result->argument].storage;
+      twice |= storage->marked_by == serial;
+      storage->marked_by = serial;
     }
   }
   return twice;
@@ -145,7 +148,7 @@ static Status push_outputs(Device *device, const Call *call, const Fragment *fra
       TRY(push_replacement(device, call->arguments[result->argument].storage));
     }
   }
-  return fragment->can_fault ? push_replacement(device, device->fault) : NULL;
+  return fragment->can_fault ? push_replacement(device, capture_fault_storage(device)) : NULL;
 }
 
 static void publish_writes(Device *device, const Call *call, const Entry *entry, const Use *uses) {
@@ -158,7 +161,7 @@ static void publish_writes(Device *device, const Call *call, const Entry *entry,
     }
   }
   if (entry->fragment->can_fault) {
-    storage_set_value(device, device->fault, value_retain(uses[entry->use_count - 1].value));
+    storage_set_value(device, capture_fault_storage(device), value_retain(uses[entry->use_count - 1].value));
   }
 }
 
@@ -186,7 +189,8 @@ static bool share_instead(Device *device, const Call *call, const Entry *entry, 
 static Status append(Device *device, const Call *call, const Fragment *fragment, Outcome *outcome) {
   Tape *tape = &device->tape;
   size_t tensors = fragment->tensor_count;
-  if (!VECTOR_RESERVE(tape->entries, 1) || !VECTOR_RESERVE(tape->uses, tensors + MAX_RESULTS + 2) ||
+  if (!VECTOR_RESERVE(tape->entries, 1) ||
+      !VECTOR_RESERVE(tape->uses, tensors + fragment->result_count + 2) ||
       !VECTOR_RESERVE(tape->scalars, 2 * (size_t)call->count + tensors * MAX_RANK + 1)) {
     return STATUS_NO_HOST_MEMORY;
   }
@@ -196,18 +200,21 @@ static Status append(Device *device, const Call *call, const Fragment *fragment,
   Entry entry = {.fragment = fragment};
   Status status = push_inputs(device, call, &entry);
   status = status ? status : push_outputs(device, call, fragment, outcome);
-  if (status || !fragment->graph.outputs.count || share_instead(device, call, &entry, uses)) {
-    while (tape->uses.count > first_use) {
-      value_release(device, tape->uses.items[--tape->uses.count].value);
-    }
-    tape->scalars.count = first_scalar;
-    return status;
-  }
   entry.use_count = (int)(tape->uses.count - first_use);
   entry.scalar_count = (int)(tape->scalars.count - first_scalar);
-  publish_writes(device, call, &entry, uses);
-  tape_append(tape, entry);
-  return tape_advance(device);
+  if (!status && fragment->graph.outputs.count && !share_instead(device, call, &entry, uses)) {
+    publish_writes(device, call, &entry, uses);
+    if (!capture_is_open()) {
+      tape_append(tape, entry);
+      return tape_advance(device);
+    }
+    status = capture_add(call, &entry, uses, tape->scalars.items + first_scalar);
+  }
+  while (tape->uses.count > first_use) {
+    value_release(device, tape->uses.items[--tape->uses.count].value);
+  }
+  tape->scalars.count = first_scalar;
+  return status;
 }
 
 Status record_call(Device *device, const Call *call, Outcome *out_outcome) {
@@ -216,15 +223,12 @@ Status record_call(Device *device, const Call *call, Outcome *out_outcome) {
   const Fragment *fragment;
   TRY(find_fragment(device, call, &fragment));
   TRY(bounds_check(fragment, call));
-  if (writes_a_storage_twice(call, fragment)) {
+  if (fragment->writes && writes_a_storage_twice(device, call, fragment)) {
     return status_new(STATUS_DECLINED, "two written tensors share a storage");
   }
-  out_outcome->count = 0;
   Status status = append(device, call, fragment, out_outcome);
-  for (int i = 0; status && i < out_outcome->count; i++) {
-    if (out_outcome->storages[i]) {
-      storage_release(out_outcome->storages[i]);
-    }
+  if (status) {
+    outcome_release(out_outcome);
   }
   return status;
 }

@@ -328,6 +328,11 @@ static void pad_nothing(Axes *axes) {
 }
 
 Status sizing_decide(Device *device, const Segment *segment, Axes *axes) {
+  const Fragment *first = device->tape.entries.items[device->tape.cut.entries].fragment;
+  if (first && first->exact_region) {
+    pad_nothing(axes);
+    return NULL;
+  }
   Sizing sizing = {axes, segment, calloc(axes->groups.count, sizeof(Evidence))};
   Status status = sizing.evidence ? consult_history(device, &sizing) : STATUS_NO_HOST_MEMORY;
   if (!status) {

@@ -76,9 +76,14 @@ static void lower_attention(Lowering *l) {
   result_like(l, cast(g, ungrouped(g, ir_divide(g, mixed, total)), dtype), QUERIES);
   Ref log_total = ungrouped(g, ir_add(g, largest, ir_log(g, total)));
   result(l, ir_reshape(g, log_total, shape_of(graph_node(g, log_total)->shape.sizes, 3)));
-  // The rest serves nested tensors, dropout and debugging.
-  while (l->fragment->result_count < MAX_RESULTS) {
-    result_undefined(l);
+  // The rest serves nested tensors, dropout and debugging. A traced graph saves dropout's two.
+  enum { SEED = 6, OFFSET };
+  for (int position = l->fragment->result_count; position < MAX_RESULTS; position++) {
+    if (position == SEED || position == OFFSET) {
+      result(l, ir_zeros(g, DTYPE_I64, (Shape){1, {0}}));
+    } else {
+      result_undefined(l);
+    }
   }
 }
 

@@ -18,6 +18,7 @@ typedef struct {
   ArgumentKind kind;
   DType dtype;                     // TENSOR, SCALAR.
   bool is_python_number;           // SCALAR. It has the last word on no dtype.
+  bool is_random_key;              // SCALAR. During a capture, `number` counts the earlier keys.
   bool is_conjugated, is_negated;  // TENSOR: what its storage holds differs from it in this way.
   int count;                       // A TENSOR's rank, a LIST's items, a TEXT's bytes.
   union {
@@ -58,6 +59,8 @@ typedef struct Operator Operator;
 
 // NULL past the last one.
 const Operator *operator_at(int index);
+// Stands for a captured graph. The first argument is an INTEGER, not zero, that names its region.
+const Operator *operator_for_regions(void);
 // The ATen overloads that it lowers, separated by spaces.
 const char *operator_names(const Operator *op);
 bool operator_has(const Operator *op, OperatorTrait trait);
@@ -77,14 +80,24 @@ typedef struct {
   int blamed;  // If not zero, a late error names this composite in place of `op`.
 } Call;
 
+// Of an ATen operator.
 enum { MAX_RESULTS = 9 };
 
-typedef enum { RESULT_NEW, RESULT_WRITTEN, RESULT_UNDEFINED } ResultKind;
+// Only a captured graph gives views and integers.
+typedef enum {
+  RESULT_NEW,
+  RESULT_WRITTEN,
+  RESULT_UNDEFINED,
+  RESULT_VIEW,
+  RESULT_INTEGER,
+} ResultKind;
 
 typedef struct {
   ResultKind kind;
-  int argument;  // The one that is WRITTEN.
+  // The one that is WRITTEN or viewed. For a VIEW, the results are numbered on from the arguments.
+  int argument;
   DType dtype;
   Shape shape;
   int64_t strides[MAX_RANK];
+  int64_t offset;  // A VIEW's, from that of what it views. An INTEGER's value.
 } Result;

@@ -69,7 +69,6 @@ static void declare_outputs(Lowering *l) {
     }
     if (described->kind == RESULT_WRITTEN) {
       entry->tensor = l->slots[described->argument];
-      l->fragment->writes |= has_output;
     }
   }
   if (l->fault) {
@@ -78,8 +77,14 @@ static void declare_outputs(Lowering *l) {
   }
 }
 
-static void note_reads(Fragment *fragment) {
+static void note_uses(Fragment *fragment) {
   const Graph *g = &fragment->graph;
+  for (int i = 0; i < fragment->result_count; i++) {
+    const FragmentResult *result = &fragment->results[i];
+    if (result->result.kind == RESULT_WRITTEN && result->output != NO_OUTPUT) {
+      fragment->writes = fragment->overwrites[result->tensor] = true;
+    }
+  }
   for (Ref ref = 1; ref < graph_end(g); ref++) {
     if (graph_node(g, ref)->opcode == IR_PARAMETER) {
       fragment->reads[graph_node(g, ref)->attributes.slot] = true;
@@ -94,7 +99,6 @@ Status fragment_lower(const Call *call, Fragment *out_fragment) {
   Graph draft = {0};
   Fragment *fragment = out_fragment;
   *fragment = (Fragment){.flavour = hash_bytes(call->op->names, strlen(call->op->names)),
-                         .reads = graph_scratch(&draft, call->count, sizeof(bool)),
                          .results = graph_scratch(&draft, MAX_RESULTS, sizeof(FragmentResult))};
   Lowering l = {.g = &draft,
                 .call = call,
@@ -109,22 +113,29 @@ Status fragment_lower(const Call *call, Fragment *out_fragment) {
   if (require(&l, fragment->result_count > 0)) {
     declare_outputs(&l);
   }
-  graph_prune(&fragment->graph, &draft);
-  graph_free(&draft);
   free(l.slots);
   free(l.tensors);
+  return fragment_finish(fragment, &draft);
+}
+
+Status fragment_finish(Fragment *fragment, Graph *draft) {
+  fragment->reads = graph_scratch(draft, fragment->tensor_count + 1, sizeof(bool));
+  fragment->overwrites = graph_scratch(draft, fragment->tensor_count + 1, sizeof(bool));
+  graph_prune(&fragment->graph, draft);
+  graph_free(draft);
   if (fragment->graph.status) {
     Status status = graph_finish(&fragment->graph);
     fragment_free(fragment);
     return status;
   }
-  note_reads(fragment);
+  note_uses(fragment);
   return NULL;
 }
 
 void fragment_free(Fragment *fragment) {
   graph_free(&fragment->graph);
   free(fragment->reads);
+  free(fragment->overwrites);
   free(fragment->results);
   free(fragment->bounds.items);
 }

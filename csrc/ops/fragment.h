@@ -42,8 +42,11 @@ typedef struct {
   Graph graph;
   uint64_t flavour;  // A hash of the operator alone.
   int tensor_count;
-  bool *reads;  // For each tensor.
+  bool *reads, *overwrites;  // For each tensor. The fault code so far comes after them.
   bool can_fault, writes;
+  // A captured graph takes the fault code so far as a parameter, and guards its own writes.
+  bool is_joined;
+  int64_t exact_region;  // If not zero, it is never padded, and is kept until that region is gone.
   int copied_tensor;  // If the one result is just this tensor's elements. Otherwise -1.
   int result_count;
   FragmentResult *results;
@@ -53,6 +56,8 @@ typedef struct {
 void call_add_signature(const Call *call, Key *key);
 // After an error there is nothing to free.
 Status fragment_lower(const Call *call, Fragment *out_fragment);
+// Gives a fragment that has its results its graph, and frees `draft`. Likewise.
+Status fragment_finish(Fragment *fragment, Graph *draft);
 void fragment_free(Fragment *fragment);
 
 // `detail` is appended to the message.

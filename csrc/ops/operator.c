@@ -19,6 +19,11 @@ static const Operator *walk(const Operator *wanted, int *index) {
 
 const Operator *operator_at(int index) { return walk(NULL, &index); }
 
+const Operator *operator_for_regions(void) {
+  static const Operator region = {"region", .traits = OPERATOR_MULTIPLIES_MATRICES};
+  return &region;
+}
+
 // Composites are numbered from here, above any row.
 enum { FIRST_COMPOSITE = 1 << 12, MAX_COMPOSITES = 512 };
 static const char *composites[MAX_COMPOSITES];

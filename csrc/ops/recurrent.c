@@ -1,5 +1,5 @@
 // The elementwise part of an LSTM or GRU step, which PyTorch asks of every accelerator, and whole
-// layers of an LSTM.
+// layers of any recurrent network.
 // A workspace holds what the gradient needs, side by side.
 #include "ir/loop.h"
 #include "ops/matmul.h"
@@ -107,11 +107,121 @@ static void lower_lstm_backward(Lowering *l) {
   bias_gradient_result(l, by_gates, HAS_BIAS);
 }
 
+enum { RESET, KEEP, FRESH, GRU_GATES, OLD_STATE = GRU_GATES, RECALLED, GRU_SAVED };
+
+// Returns the new state.
+static Ref gru_step(Graph *g, Ref input, Ref hidden, Ref old_state, Ref *out_workspace) {
+  Ref saved[GRU_SAVED] = {[OLD_STATE] = old_state, [RECALLED] = piece(g, hidden, FRESH, GRU_GATES)};
+  for (int i = RESET; i <= KEEP; i++) {
+    saved[i] = logistic(g, piece(g, ir_add(g, input, hidden), i, GRU_GATES));
+  }
+  saved[FRESH] = ir_tanh(g, ir_add(g, piece(g, input, FRESH, GRU_GATES),
+                                   ir_multiply(g, saved[RESET], saved[RECALLED])));
+  *out_workspace = ir_concatenate(g, saved, GRU_SAVED, 1);
+  return ir_add(g, saved[FRESH],
+                ir_multiply(g, saved[KEEP], ir_subtract(g, old_state, saved[FRESH])));
+}
+
+// By the input's sums, by the old state's sums, and by that state where it is used directly.
+typedef struct {
+  Ref by_input, by_hidden, by_state;
+} StepGradients;
+
+static StepGradients gru_step_backward(Graph *g, Ref workspace, Ref incoming) {
+  Ref saved[GRU_SAVED];
+  for (int i = 0; i < GRU_SAVED; i++) {
+    saved[i] = piece(g, workspace, i, GRU_SAVED);
+  }
+  Ref by_fresh = through_tanh(g, ir_multiply(g, incoming, one_minus(g, saved[KEEP])), saved[FRESH]);
+  Ref parts[] = {
+      [RESET] = through_logistic(g, ir_multiply(g, by_fresh, saved[RECALLED]), saved[RESET]),
+      [KEEP] = through_logistic(
+          g, ir_multiply(g, incoming, ir_subtract(g, saved[OLD_STATE], saved[FRESH])), saved[KEEP]),
+      [FRESH] = by_fresh,
+  };
+  Ref by_input = ir_concatenate(g, parts, GRU_GATES, 1);
+  parts[FRESH] = ir_multiply(g, by_fresh, saved[RESET]);
+  Ref by_hidden = ir_concatenate(g, parts, GRU_GATES, 1);
+  return (StepGradients){by_input, by_hidden, ir_multiply(g, incoming, saved[KEEP])};
+}
+
+static void lower_gru(Lowering *l) {
+  Ref input = biased(l, INPUT_GATES, INPUT_BIAS);
+  Ref hidden = biased(l, HIDDEN_GATES, HIDDEN_BIAS);
+  Ref workspace;
+  rounded_result(l, gru_step(l->g, input, hidden, wide_tensor(l, STATE), &workspace));
+  rounded_result(l, workspace);
+}
+
+static void lower_gru_backward(Lowering *l) {
+  enum { INCOMING, WORKSPACE, HAS_BIAS };
+  StepGradients by = gru_step_backward(l->g, wide_tensor(l, WORKSPACE), wide_tensor(l, INCOMING));
+  rounded_result(l, by.by_input);
+  rounded_result(l, by.by_hidden);
+  rounded_result(l, by.by_state);
+  bias_gradient_result(l, by.by_input, HAS_BIAS);
+  bias_gradient_result(l, by.by_hidden, HAS_BIAS);
+}
+
 // A layer is one loop over [time, batch, features], so a new length compiles nothing, and the
 // products that do not recur are done once. The binding has checked the shapes.
 enum { SERIES, INPUT_WEIGHT, HIDDEN_WEIGHT, FIRST_BIAS, SECOND_BIAS, FIRST_HIDDEN, FIRST_CELL };
-// The workspace holds each step's sums, then the state that it started from.
+// As cuDNN numbers them. Only an LSTM uses its cell.
+typedef enum { RELU_LAYER, TANH_LAYER, LSTM_LAYER, GRU_LAYER } LayerKind;
+// An LSTM's workspace holds each step's sums, then the state that it started from.
 enum { SAVED_CELL = LSTM_GATES, SAVED_HIDDEN, LSTM_SAVED };
+enum { PLAIN_OUTPUT, PLAIN_OLD_STATE, PLAIN_SAVED };
+
+static const struct {
+  int pieces, old_state;
+} workspaces[] = {
+    [RELU_LAYER] = {PLAIN_SAVED, PLAIN_OLD_STATE},
+    [TANH_LAYER] = {PLAIN_SAVED, PLAIN_OLD_STATE},
+    [LSTM_LAYER] = {LSTM_SAVED, SAVED_HIDDEN},
+    [GRU_LAYER] = {GRU_SAVED, OLD_STATE},
+};
+
+static LayerKind layer_kind(Lowering *l, int position) {
+  int64_t kind = integer(l, position);
+  return require(l, kind >= RELU_LAYER && kind <= GRU_LAYER) ? (LayerKind)kind : RELU_LAYER;
+}
+
+// Advances the two states, and returns the step's workspace.
+static Ref layer_step(Graph *g, LayerKind kind, Ref input, Ref recalled, Ref *hidden, Ref *cell) {
+  Ref old_state = *hidden;
+  Ref sums = ir_add(g, input, recalled);
+  if (kind == GRU_LAYER) {
+    Ref workspace;
+    *hidden = gru_step(g, input, recalled, old_state, &workspace);
+    return workspace;
+  }
+  if (kind == LSTM_LAYER) {
+    LstmStep step = lstm_step(g, sums, *cell);
+    *hidden = lstm_output(g, &step);
+    *cell = step.cell;
+    return ir_concatenate(g, (Ref[]){sums, step.old_cell, old_state}, 3, 1);
+  }
+  *hidden = kind == TANH_LAYER ? ir_tanh(g, sums) : ir_maximum(g, sums, ir_like(g, sums, 0));
+  return ir_concatenate(g, (Ref[]){*hidden, old_state}, PLAIN_SAVED, 1);
+}
+
+static StepGradients layer_step_backward(Graph *g, LayerKind kind, Ref saved, Ref incoming,
+                                         Ref *by_cell) {
+  if (kind == GRU_LAYER) {
+    return gru_step_backward(g, saved, incoming);
+  }
+  Ref by_sums;
+  if (kind == LSTM_LAYER) {
+    LstmStep step = lstm_step(g, ir_resize(g, saved, 1, LSTM_GATES * ir_size(g, incoming, 1)),
+                              piece(g, saved, SAVED_CELL, LSTM_SAVED));
+    by_sums = lstm_step_backward(g, &step, incoming, by_cell);
+  } else {
+    Ref y = piece(g, saved, PLAIN_OUTPUT, PLAIN_SAVED);
+    by_sums = kind == TANH_LAYER ? through_tanh(g, incoming, y)
+                                 : zero_if(g, is(g, y, IR_LESS_EQUAL, 0), incoming);
+  }
+  return (StepGradients){by_sums, by_sums, NO_NODE};
+}
 
 static Ref time_of(Graph *g, const Loop *loop, bool is_reversed) {
   Ref last = ir_subtract(g, loop->steps, ir_like(g, loop->steps, 1));
@@ -137,25 +247,27 @@ static Ref without_time(Graph *g, Ref series) {
   return ir_reshape(g, series, (Shape){2, {s.sizes[0] * s.sizes[1], s.sizes[2]}});
 }
 
-static void lower_lstm_layer(Lowering *l) {
-  enum { IS_REVERSED = FIRST_CELL + 1 };
+static void lower_layer(Lowering *l) {
+  enum { IS_REVERSED = FIRST_CELL + 1, KIND = IS_REVERSED + 2 };
   Graph *g = l->g;
+  LayerKind kind = layer_kind(l, KIND);
   Ref x = wide_tensor(l, SERIES);
   Ref weight = wide_tensor(l, HIDDEN_WEIGHT);
   int64_t width = ir_size(g, weight, 1);
   Ref inputs = ir_add(g, contract(l, x, 2, wide_tensor(l, INPUT_WEIGHT), 1, 0),
-                      ir_add(g, wide_tensor(l, FIRST_BIAS), wide_tensor(l, SECOND_BIAS)));
+                      wide_tensor(l, FIRST_BIAS));
+  Ref bias = wide_tensor(l, SECOND_BIAS);
   Ref initial[] = {wide_tensor(l, FIRST_HIDDEN), wide_tensor(l, FIRST_CELL),
-                   zero_series(g, x, width), zero_series(g, x, LSTM_SAVED * width)};
+                   zero_series(g, x, width), zero_series(g, x, workspaces[kind].pieces * width)};
   enum { HIDDEN, CELL, OUTPUTS, SAVED };
   Loop loop = ir_loop_begin(g, ir_count(g, DTYPE_I32, x, axis_set(0)), initial, COUNT_OF(initial));
   const Ref *state = loop.state;
   Ref time = time_of(g, &loop, integer(l, IS_REVERSED));
-  Ref sums = ir_add(g, row_at(g, inputs, time), contract(l, state[HIDDEN], 1, weight, 1, 0));
-  LstmStep step = lstm_step(g, sums, state[CELL]);
-  Ref hidden = lstm_output(g, &step);
-  Ref saved = ir_concatenate(g, (Ref[]){sums, state[CELL], state[HIDDEN]}, 3, 1);
-  Ref next[] = {hidden, step.cell, with_row(g, state[OUTPUTS], time, hidden),
+  Ref hidden = state[HIDDEN];
+  Ref cell = state[CELL];
+  Ref recalled = ir_add(g, contract(l, hidden, 1, weight, 1, 0), bias);
+  Ref saved = layer_step(g, kind, row_at(g, inputs, time), recalled, &hidden, &cell);
+  Ref next[] = {hidden, cell, with_row(g, state[OUTPUTS], time, hidden),
                 with_row(g, state[SAVED], time, saved)};
   ir_loop_end(g, &loop, next, NO_NODE);
   rounded_result(l, state[OUTPUTS]);
@@ -164,100 +276,61 @@ static void lower_lstm_layer(Lowering *l) {
   result(l, state[SAVED]);
 }
 
-static void lower_lstm_layer_backward(Lowering *l) {
+static void lower_layer_backward(Lowering *l) {
   enum {
     OUTPUT = FIRST_CELL + 1,
     BY_OUTPUT = 10,
     BY_LAST_HIDDEN,
     BY_LAST_CELL,
     IS_REVERSED,
+    KIND,
     WORKSPACE = 22
   };
   Graph *g = l->g;
+  LayerKind kind = layer_kind(l, KIND);
   Ref x = wide_tensor(l, SERIES);
   Ref weight = wide_tensor(l, HIDDEN_WEIGHT);
   Ref workspace = wide_tensor(l, WORKSPACE);
   Ref by_output = gradient_or_zeros(l, BY_OUTPUT, OUTPUT);
+  Ref no_sums = zero_series(g, x, ir_size(g, weight, 0));
   Ref initial[] = {gradient_or_zeros(l, BY_LAST_HIDDEN, FIRST_HIDDEN),
-                   gradient_or_zeros(l, BY_LAST_CELL, FIRST_CELL),
-                   zero_series(g, x, ir_size(g, weight, 0))};
-  enum { BY_HIDDEN, BY_CELL, BY_SUMS };
-  Loop loop = ir_loop_begin(g, ir_count(g, DTYPE_I32, x, axis_set(0)), initial, COUNT_OF(initial));
+                   gradient_or_zeros(l, BY_LAST_CELL, FIRST_CELL), no_sums, no_sums};
+  enum { BY_STATE, BY_CELL, BY_INPUTS, BY_RECALLED };
+  // Only in a GRU do the last two differ.
+  int last = kind == GRU_LAYER ? BY_RECALLED : BY_INPUTS;
+  Loop loop = ir_loop_begin(g, ir_count(g, DTYPE_I32, x, axis_set(0)), initial, last + 1);
   const Ref *state = loop.state;
   Ref time = time_of(g, &loop, !integer(l, IS_REVERSED));
-  Ref saved = row_at(g, workspace, time);
-  LstmStep step = lstm_step(g, ir_resize(g, saved, 1, ir_size(g, weight, 0)),
-                            piece(g, saved, SAVED_CELL, LSTM_SAVED));
   Ref by_cell = state[BY_CELL];
-  Ref by_step = lstm_step_backward(
-      g, &step, ir_add(g, state[BY_HIDDEN], row_at(g, by_output, time)), &by_cell);
-  Ref next[] = {contract(l, by_step, 1, weight, 0, 0), by_cell,
-                with_row(g, state[BY_SUMS], time, by_step)};
+  Ref incoming = ir_add(g, state[BY_STATE], row_at(g, by_output, time));
+  StepGradients by = layer_step_backward(g, kind, row_at(g, workspace, time), incoming, &by_cell);
+  Ref by_state = contract(l, by.by_hidden, 1, weight, 0, 0);
+  Ref next[] = {by.by_state ? ir_add(g, by_state, by.by_state) : by_state, by_cell,
+                with_row(g, state[BY_INPUTS], time, by.by_input),
+                last == BY_RECALLED ? with_row(g, state[last], time, by.by_hidden) : NO_NODE};
   ir_loop_end(g, &loop, next, NO_NODE);
-  Ref by_sums = without_time(g, state[BY_SUMS]);
-  Ref hiddens = piece(g, without_time(g, workspace), SAVED_HIDDEN, LSTM_SAVED);
-  Ref by_bias = ir_reduce(g, IR_ADD, by_sums, axis_set(0));
-  Ref gradients[] = {contract(l, state[BY_SUMS], 2, wide_tensor(l, INPUT_WEIGHT), 0, 0),
-                     contract(l, by_sums, 0, without_time(g, x), 0, 0),
-                     contract(l, by_sums, 0, hiddens, 0, 0),
-                     by_bias,
-                     by_bias,
-                     state[BY_HIDDEN],
+  Ref by_inputs = without_time(g, state[BY_INPUTS]);
+  Ref by_recalled = without_time(g, state[last]);
+  Ref old_states =
+      piece(g, without_time(g, workspace), workspaces[kind].old_state, workspaces[kind].pieces);
+  Ref gradients[] = {contract(l, state[BY_INPUTS], 2, wide_tensor(l, INPUT_WEIGHT), 0, 0),
+                     contract(l, by_inputs, 0, without_time(g, x), 0, 0),
+                     contract(l, by_recalled, 0, old_states, 0, 0),
+                     ir_reduce(g, IR_ADD, by_inputs, axis_set(0)),
+                     ir_reduce(g, IR_ADD, by_recalled, axis_set(0)),
+                     state[BY_STATE],
                      state[BY_CELL]};
   for (size_t i = 0; i < COUNT_OF(gradients); i++) {
     rounded_result(l, gradients[i]);
   }
 }
 
-enum { RESET, KEEP, FRESH, GRU_GATES, OLD_STATE = GRU_GATES, RECALLED, GRU_SAVED };
-
-static void lower_gru(Lowering *l) {
-  Graph *g = l->g;
-  Ref input = biased(l, INPUT_GATES, INPUT_BIAS);
-  Ref hidden = biased(l, HIDDEN_GATES, HIDDEN_BIAS);
-  Ref saved[GRU_SAVED] = {[OLD_STATE] = wide_tensor(l, STATE),
-                          [RECALLED] = piece(g, hidden, FRESH, GRU_GATES)};
-  for (int i = RESET; i <= KEEP; i++) {
-    saved[i] = logistic(g, piece(g, ir_add(g, input, hidden), i, GRU_GATES));
-  }
-  saved[FRESH] = ir_tanh(g, ir_add(g, piece(g, input, FRESH, GRU_GATES),
-                                   ir_multiply(g, saved[RESET], saved[RECALLED])));
-  Ref kept = ir_multiply(g, saved[KEEP], ir_subtract(g, saved[OLD_STATE], saved[FRESH]));
-  rounded_result(l, ir_add(g, saved[FRESH], kept));
-  rounded_result(l, ir_concatenate(g, saved, GRU_SAVED, 1));
-}
-
-static void lower_gru_backward(Lowering *l) {
-  enum { INCOMING, WORKSPACE, HAS_BIAS };
-  Graph *g = l->g;
-  Ref saved[GRU_SAVED];
-  for (int i = 0; i < GRU_SAVED; i++) {
-    saved[i] = piece(g, wide_tensor(l, WORKSPACE), i, GRU_SAVED);
-  }
-  Ref incoming = wide_tensor(l, INCOMING);
-  Ref by_fresh = through_tanh(g, ir_multiply(g, incoming, one_minus(g, saved[KEEP])), saved[FRESH]);
-  Ref parts[] = {
-      [RESET] = through_logistic(g, ir_multiply(g, by_fresh, saved[RECALLED]), saved[RESET]),
-      [KEEP] = through_logistic(
-          g, ir_multiply(g, incoming, ir_subtract(g, saved[OLD_STATE], saved[FRESH])), saved[KEEP]),
-      [FRESH] = by_fresh,
-  };
-  Ref by_input = ir_concatenate(g, parts, GRU_GATES, 1);
-  parts[FRESH] = ir_multiply(g, by_fresh, saved[RESET]);
-  Ref by_hidden = ir_concatenate(g, parts, GRU_GATES, 1);
-  rounded_result(l, by_input);
-  rounded_result(l, by_hidden);
-  rounded_result(l, ir_multiply(g, incoming, saved[KEEP]));
-  bias_gradient_result(l, by_input, HAS_BIAS);
-  bias_gradient_result(l, by_hidden, HAS_BIAS);
-}
-
 // The variant is an argument that is always given, and has the results' dtype.
 const Operator recurrent_operators[] = {
     {"_thnn_fused_lstm_cell", lower_lstm},
     {"_thnn_fused_lstm_cell_backward_impl", lower_lstm_backward, .variant = 2},
-    {"mkldnn_rnn_layer", lower_lstm_layer, OPERATOR_MULTIPLIES_MATRICES},
-    {"mkldnn_rnn_layer_backward", lower_lstm_layer_backward, OPERATOR_MULTIPLIES_MATRICES},
+    {"mkldnn_rnn_layer", lower_layer, OPERATOR_MULTIPLIES_MATRICES},
+    {"mkldnn_rnn_layer_backward", lower_layer_backward, OPERATOR_MULTIPLIES_MATRICES},
     {"_thnn_fused_gru_cell", lower_gru},
     {"_thnn_fused_gru_cell_backward", lower_gru_backward},
     {0},

@@ -16,6 +16,7 @@ from torch_tpu import (
     _optimizers,
     _runtime,
     _settings,
+    integrations,
 )
 
 
@@ -94,3 +95,4 @@ def load() -> None:
     backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
     _swap_bytes_on_the_host()
     _optimizer_forms.prefer_plain_loops()
+    integrations.bridge_on_import()

@@ -23,6 +23,7 @@ _FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
     "set_precision": (None, [c_int]),
     "precision": (c_int, []),
     "allows_excess_precision": (c_bool, []),
+    "forget_region": (None, [c_int, c_int64]),
     "watch_signals": (None, [c_ulong]),
     "watch_backward": (None, [c_void_p, c_int]),
     "note_interrupt_handled": (None, []),

@@ -36,6 +36,8 @@ static const Operator *operator_named(const char *name) {
   return operator_at(index);
 }
 
+#define ROOM_FOR_RESULTS ((Outcome){(Result[MAX_RESULTS]){0}, (Storage *[MAX_RESULTS]){0}})
+
 static Status record(const char *name, bool in_place, const Argument *arguments, int count,
                      Outcome *out_outcome) {
   Call call = {
@@ -112,7 +114,7 @@ static void add_views(uint64_t seed, int64_t size) {
     View to = random_view(&seed, &target.shape, sizes);
     View from = random_view(&seed, &source.shape, sizes);
     Argument alpha = {ARGUMENT_SCALAR, DTYPE_I64, true, .number = number_integer(size)};
-    Outcome outcome;
+    Outcome outcome = ROOM_FOR_RESULTS;
     succeed(record("add.Tensor", true,
                    (Argument[]){tensor_of(&target, &to), tensor_of(&source, &from), alpha}, 3,
                    &outcome));
@@ -177,7 +179,7 @@ typedef struct {
 static void *add_to_shared_total(void *context) {
   Shared *shared = context;
   for (int turn = 1; turn <= TURNS; turn++) {
-    Outcome outcome;
+    Outcome outcome = ROOM_FOR_RESULTS;
     succeed(add(&shared->total, &shared->step, true, &outcome));
     succeed(add(&shared->total, &shared->step, false, &outcome));
     Storage *sum = atomic_exchange(&shared->handed_over, outcome.storages[0]);
@@ -228,7 +230,7 @@ static void test_an_interruption_loses_nothing(void) {
   for (int length = 1; !status; length++) {
     EXPECT(length < 64);
     for (int i = 0; i < length; i++, additions++) {
-      succeed(add(&total, &step, true, &(Outcome){0}));
+      succeed(add(&total, &step, true, &ROOM_FOR_RESULTS));
     }
     status = engine_synchronize(0);
   }
@@ -241,7 +243,7 @@ static void test_an_interruption_loses_nothing(void) {
 
 static void test_a_failed_launch_keeps_old_values(void) {
   Array array = ramp((Shape){RANK, {2, 2, 2}});
-  Outcome outcome;
+  Outcome outcome = ROOM_FOR_RESULTS;
   succeed(record("exp", true, (Argument[]){tensor_of(&array, &whole)}, 1, &outcome));
   succeed(record("exp", false, (Argument[]){tensor_of(&array, &whole)}, 1, &outcome));
   succeed(engine_limit_memory(0, 0));
@@ -256,7 +258,7 @@ static void test_bad_calls_change_nothing(void) {
   Array array = ramp((Shape){RANK, {2, 2, 2}});
   View outside = {{2, 2, 2}, {4, 2, 1}, 1};
   View other = {{3, 1, 1}, {1, 1, 1}, 0};
-  Outcome outcome;
+  Outcome outcome = ROOM_FOR_RESULTS;
   fail_with(STATUS_FAILED,
             record("exp", true, (Argument[]){tensor_of(&array, &outside)}, 1, &outcome));
   fail_with(

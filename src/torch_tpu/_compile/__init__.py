@@ -1,0 +1,51 @@
+"""The `tpu` backend of torch.compile. docs/architecture.md describes its stages."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from functorch.compile import min_cut_rematerialization_partition
+from torch._dynamo.backends.common import aot_autograd
+from torch.fx import GraphModule
+
+from torch_tpu._compile.rewrites import prepare
+from torch_tpu._compile.splitting import split_into_regions
+
+# Compiles always run in the background and are cached, and buckets are chosen by the padding pass.
+_SETTLED_OPTIONS = {"async_compile", "serializable", "num_dynamic_buckets", "bucket_size"}
+
+
+def _check(mode: str | None, options: Mapping[str, object]) -> None:
+    """Inductor's settings tune only its own code, so they are accepted and have no effect."""
+    torch._inductor.list_mode_options(mode or "default")
+    known = _SETTLED_OPTIONS.union(torch._inductor.list_options())
+    for name in options:
+        if name.replace("-", "_") not in known:
+            raise ValueError(f"the tpu backend has no option {name!r}")
+
+
+def _compile_aten_graph(module: GraphModule, _inputs: object) -> Callable[[list[Any]], Any]:
+    prepare(module.graph)
+    forward = split_into_regions(module).forward
+
+    def run(inputs: list[Any]) -> object:
+        return forward(inputs)
+
+    # It then gets a list that it may empty, so a backward pass frees what was saved as it goes.
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run
+
+
+def backend(
+    module: GraphModule,
+    inputs: Sequence[object],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, object] | None = None,
+) -> Callable[..., Any]:
+    _check(mode, options or {})
+    return aot_autograd(
+        fw_compiler=_compile_aten_graph,
+        partition_fn=min_cut_rematerialization_partition,
+        keep_inference_input_mutations=True,
+    )(module, inputs)

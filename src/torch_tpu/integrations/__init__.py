@@ -1,0 +1,23 @@
+"""Bridges for libraries that refuse the device. Each is applied when its library is imported."""
+
+import importlib
+from collections.abc import Callable
+from types import ModuleType
+
+import wrapt
+
+# The module to wait for, and the one here whose `bridge` takes it.
+_BRIDGES = {
+    "torch._dynamo.device_interface": "dynamo",
+    "torch._inductor.compile_fx": "inductor",
+    "safetensors": "safetensors",
+}
+
+
+def _bridge_of(name: str) -> Callable[[ModuleType], None]:
+    return lambda library: importlib.import_module(f"{__name__}.{name}").bridge(library)
+
+
+def bridge_on_import() -> None:
+    for library, name in _BRIDGES.items():
+        wrapt.register_post_import_hook(_bridge_of(name), library)

@@ -1,0 +1,162 @@
+"""Makes inputs for any Transformers model, by what its forward's parameters are called."""
+
+import inspect
+import itertools
+
+import torch
+
+BATCH = 2
+
+
+def setting(config, names, default, parts=()):
+    """The first of these that is set, in one of the named inner configurations or else the outer."""
+    configs = [getattr(config, f"{part}_config", None) for part in parts] + [config]
+    found = (getattr(each, name, None) for each in configs for name in names.split())
+    return next((value for value in found if value), default)
+
+
+def padding_mask(length):
+    mask = torch.ones(BATCH, length, dtype=torch.long)
+    mask[1, : length // 4] = 0
+    return mask
+
+
+def words(length, first=3):
+    return torch.randint(first, first + 20, (BATCH, length))
+
+
+def text(model, length):
+    boxes = torch.randint(0, 30, (BATCH, length, 4)).sort().values
+    return {
+        "input_ids": words(length, first=4),
+        "attention_mask": padding_mask(length),
+        "bbox": boxes,
+    }
+
+
+def image_shape(config):
+    parts = ("vision", "backbone", "encoder")
+    size = setting(config, "image_size img_size", 64, parts)
+    sides = [size] * 2 if isinstance(size, int) else list(size)[-2:]
+    return [setting(config, "num_channels in_channels", 3, parts), *sides]
+
+
+def images(model, length):
+    return {"pixel_values": torch.randn(BATCH, *image_shape(model.config))}
+
+
+def image_pairs(model, length):
+    return {"pixel_values": torch.rand(BATCH, 2, *image_shape(model.config))}
+
+
+def videos(model, length):
+    frames = setting(model.config, "num_frames frames_per_clip", 2, ["vision"])
+    clip = torch.randn(BATCH, frames, *image_shape(model.config))
+    return {"pixel_values": clip, "pixel_values_videos": clip}
+
+
+def image_grids(model, length):
+    patch = setting(model.config, "patch_size", 14, ["vision"])
+    frames = setting(model.config, "temporal_patch_size", 1, ["vision"])
+    grid = torch.tensor([[1, 4, 4]] * BATCH)
+    patches = torch.randn(BATCH * 16, 3 * frames * patch * patch)
+    return {"pixel_values": patches, "hidden_states": patches, "image_grid_thw": grid, "grid_thw": grid}
+
+
+def sized_images(model, length):
+    sizes = torch.tensor([image_shape(model.config)[1:]] * BATCH)
+    return images(model, length) | {"image_sizes": sizes}
+
+
+def waves(model, length):
+    samples = 400 * length
+    return {"input_values": torch.randn(BATCH, samples), "attention_mask": padding_mask(samples).flip(1)}
+
+
+def channelled_waves(model, length):
+    return {"input_values": torch.randn(BATCH, 1, 400 * length)}
+
+
+def bands(config):
+    names = "num_mel_bins feature_projection_input_dim input_feat_per_channel feature_size input_dim"
+    return setting(config, names, 80, ["audio", "encoder"])
+
+
+def spectra(model, length):
+    frames = 2 * setting(model.config, "max_source_positions", 32, ["audio"])
+    return {"input_features": torch.randn(BATCH, bands(model.config), frames)}
+
+
+def frames(model, length):
+    count = setting(model.config, "max_length", 8 * length) if "input_values" in parameters(model) else 8 * length
+    features = torch.randn(BATCH, count, bands(model.config))
+    return {"input_features": features, "input_values": features, "attention_mask": padding_mask(count).flip(1)}
+
+
+def series(model, length):
+    config = model.config
+    steps = setting(config, "context_length", 64)
+    channels = getattr(config, "num_input_channels", None)
+    if lags := getattr(config, "lags_sequence", None):
+        past, future = steps + max(lags), config.prediction_length
+        return {
+            "past_values": torch.rand(BATCH, past),
+            "past_time_features": torch.rand(BATCH, past, config.num_time_features),
+            "past_observed_mask": torch.ones(BATCH, past),
+            "future_values": torch.rand(BATCH, future),
+            "future_time_features": torch.rand(BATCH, future, config.num_time_features),
+        }
+    values = torch.randn(BATCH, steps, channels) if channels else torch.randn(BATCH, steps)
+    return {"past_values": values, "freq": torch.zeros(BATCH, dtype=torch.long)}
+
+
+def with_placeholders(model, inputs):
+    """A language model that takes an image wants one special word for each of its features."""
+    token = setting(model.config, "image_token_id image_token_index", None)
+    if token is None or not {"input_ids", "pixel_values"} <= inputs.keys():
+        return inputs
+    names = ("pixel_values", "image_grid_thw", "image_sizes")
+    features = model.get_image_features(**{name: inputs[name] for name in names if name in inputs})
+    features = getattr(features, "pooler_output", features)
+    count = sum(each[..., 0].numel() for each in features) // BATCH
+    ids = torch.cat([inputs["input_ids"], torch.full((BATCH, count), token), words(2)], 1)
+    mask = torch.cat([inputs["attention_mask"], torch.ones(BATCH, count + 2, dtype=torch.long)], 1)
+    kinds = (ids == token).long()
+    return inputs | {"input_ids": ids, "attention_mask": mask, "mm_token_type_ids": kinds}
+
+
+PICTURES = (images, image_grids, sized_images, videos, image_pairs)
+SOUNDS = (waves, spectra, frames, channelled_waves)
+KINDS = {
+    kind.__name__: kind for kind in (text, series, *PICTURES, *SOUNDS)
+}
+
+
+def parameters(model):
+    return inspect.signature(model.forward).parameters
+
+
+def choices(model):
+    """The lists of kinds of input that may suit the model, the fullest first."""
+    taken = parameters(model).keys()
+    others = [
+        *(PICTURES if taken & {"pixel_values", "pixel_values_videos", "grid_thw"} else ()),
+        *(SOUNDS if taken & {"input_values", "input_features"} else ()),
+        *([series] if "past_values" in taken else ()),
+    ]
+    alone = [[kind.__name__] for kind in others]
+    if "input_ids" not in taken:
+        return alone
+    return list(itertools.chain((["text", *kind] for kind in alone), [["text"]], alone))
+
+
+def make(model, kinds, length):
+    torch.manual_seed(length)
+    inputs = {}
+    for kind in reversed(kinds):
+        inputs |= KINDS[kind](model, length)
+    with torch.no_grad():
+        inputs = with_placeholders(model, inputs)
+    if getattr(model.config, "is_encoder_decoder", False):
+        inputs["decoder_input_ids"] = words(length // 2 + 1)
+    return {name: value for name, value in inputs.items() if name in parameters(model)}

@@ -1,0 +1,82 @@
+"""The text of docs/models.md."""
+
+import collections
+import textwrap
+
+import diffusers
+import torch
+import transformers
+
+INTRODUCTION = """\
+# Models
+
+`make sweep-models` writes this page. It ran on the `{platform}` platform, with PyTorch {torch},
+Transformers {transformers} and Diffusers {diffusers}.
+
+Each model type in Transformers' Auto mappings is built once, from a shrunken configuration with random
+weights, and with a head that generates if it has one. Its outputs and gradients at three lengths, with a
+padding mask, must be within 0.1% of the CPU's largest value in that tensor. For a gradient, that value is
+at least a hundredth of the largest in any. Four greedy tokens must be the same. *Compiled* is
+`torch.compile(dynamic=True)`. A type is *left out* if it cannot be shrunk or fails on the CPU.
+"""
+PIPELINES = """\
+Each has tiny random weights, and embeddings in place of its text encoders. It must draw the CPU's picture
+from the same noise, within 0.002, and a later call with other timesteps must compile nothing.
+"""
+
+
+def table(*rows):
+    lines = [f"| {' | '.join(map(str, row))} |" for row in rows]
+    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]]) + "\n"
+
+
+def listing(names):
+    return textwrap.fill(", ".join(names) or "None", 100, break_on_hyphens=False) + "\n"
+
+
+def summary(names, mode, outcomes):
+    verdicts = collections.Counter(outcomes[name]["verdict"] for name in names if name in outcomes)
+    right, wrong = verdicts["right"], verdicts["wrong"]
+    share = f"{right / (right + wrong):.1%}" if right else ""
+    return mode, right, wrong, share, verdicts["left out"], len(names) - verdicts.total()
+
+
+def page(names, pipelines, outcomes):
+    eager = {name: each for name, each in outcomes["eager"].items() if name in names}
+    ran = {name: each for name, each in eager.items() if each["verdict"] != "left out"}
+    inputs = collections.Counter(" and ".join(each["inputs"]).replace("_", " ") for each in ran.values() if "inputs" in each)
+    wrong = [
+        (name, mode, " ".join(each["why"].split())[:90].replace("|", "/"))
+        for mode in outcomes
+        for name, each in outcomes[mode].items()
+        if each["verdict"] == "wrong"
+    ]
+    on_host = collections.defaultdict(dict)
+    for mode in outcomes:
+        for name, each in outcomes[mode].items():
+            for operator in each.get("on the host", ()):
+                on_host[f"`{operator}`"][name] = None
+    versions = {library.__name__: library.__version__.split("+")[0] for library in (torch, transformers, diffusers)}
+    return "\n".join(
+        [
+            INTRODUCTION.format(platform=torch.tpu.platform(), **versions),
+            table(
+                (f"{len(names)} types", "Right", "Wrong", "Share right", "Left out", "Not run"),
+                *(summary(names, mode, outcomes[mode]) for mode in outcomes),
+            ),
+            f"{sum(each.get('generates', False) for each in ran.values())} of them generate. Their inputs were:\n",
+            listing(f"{kinds} ({count})" for kinds, count in inputs.most_common()),
+            "## Wrong\n",
+            table(("Model", "Mode", "First failure"), *wrong) if wrong else "None\n",
+            "## Operators that ran on the host\n",
+            table(("Operator", "Models"), *((op, ", ".join(users)) for op, users in sorted(on_host.items()))) if on_host else "None\n",
+            "## Diffusers\n",
+            PIPELINES,
+            table(
+                ("Pipeline", *outcomes),
+                *((name, *(outcomes[mode].get(name, {}).get("verdict", "not run") for mode in outcomes)) for name in pipelines),
+            ),
+            "## Left out\n",
+            listing(name for name in eager if name not in ran),
+        ]
+    )
