@@ -85,8 +85,8 @@ format: $(VENV)/tools
 	ruff format
 	@clang-format -i $(C_FILES) $(HEADERS)
 
-bench: GROUP = headline wide moving scaling
-bench: AGAINST = cpu strict
+bench: GROUP = headline wide interfaces moving scaling
+bench: AGAINST = cpu strict compiled
 bench: $(VENV)/installed
 	@python $(BENCH) -- "$$WORK"
 

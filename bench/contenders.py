@@ -41,9 +41,13 @@ class Contender(NamedTuple):
     runs: Callable[[str], bool] = lambda workload: True
 
 
+# The workloads that use torch.compile when they are asked to.
+COMPILED = ("SmolLM2 generate", "SmolLM2 AdamW", "Small transformer", "60 elementwise", "A call", "Text pipeline", "Trainer step,", "Diffusion pipeline", "Qwen3", "Toy Qwen3")
+
 CONTENDERS = {
     "tpu": Contender({}),
     "strict": Contender({}, runs=lambda workload: workload == "Small transformer step"),
+    "compiled": Contender({}, runs=lambda workload: any(map(workload.startswith, COMPILED))),
     "cpu": Contender(ALONE, compiles=False),
     "cuda": Contender(ALONE, compiles=False),
     "inductor-cpu": Contender(ALONE),

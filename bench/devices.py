@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from transformers import CompileConfig
 
 
 class Device(NamedTuple):
@@ -13,7 +14,21 @@ class Device(NamedTuple):
     """Asked at the end, of those that could have run it some other way unnoticed."""
     end_step: Callable[[], None] = lambda: None
     """Called after each step or token, for the peers that need telling."""
-    uses_inductor: bool = False
+    compiles: bool = False
+    """Whether workloads give their models to torch.compile."""
+
+    def prepare(self, model: Callable[..., Any]) -> Callable[..., Any]:
+        return torch.compile(model) if self.compiles else model
+
+    def generation_options(self, longest: int) -> dict[str, object]:
+        """A static cache is what makes `generate` compile."""
+        if not self.compiles:
+            return {}
+        options = {"cache_implementation": "static", "max_cache_len": longest}
+        if self.name == "cpu":
+            options["compile_config"] = CompileConfig()
+            options["compile_config"]._compile_all_devices = True
+        return options
 
 
 def tpu() -> Device:
@@ -26,6 +41,10 @@ def tpu() -> Device:
 def strict_tpu() -> Device:
     torch.tpu.eager_mode = torch.tpu.EagerMode.DEFER_NEVER
     return tpu()
+
+
+def compiled_tpu() -> Device:
+    return tpu()._replace(compiles=True)
 
 
 def lazy_xla() -> Device:
@@ -48,12 +67,13 @@ def eager_jax() -> Device:
 def inductor(name: str) -> Device:
     from torch._dynamo.utils import counters
 
-    return Device(name, lambda: counters["stats"]["unique_graphs"] > 0, uses_inductor=True)
+    return Device(name, lambda: counters["stats"]["unique_graphs"] > 0, compiles=True)
 
 
 DEVICES: dict[str, Callable[[], Device]] = {
     "tpu": tpu,
     "strict": strict_tpu,
+    "compiled": compiled_tpu,
     "cpu": partial(Device, "cpu"),
     "cuda": partial(Device, "cuda"),
     "inductor-cpu": partial(inductor, "cpu"),

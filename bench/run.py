@@ -70,9 +70,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", nargs="?", default="", help="only workloads whose names hold this")
     parser.add_argument(
-        "--groups", nargs="+", choices=GROUPS, default=["headline", "wide", "moving", "scaling"]
+        "--groups", nargs="+", choices=GROUPS, default=["headline"]
     )
-    parser.add_argument("--against", nargs="*", choices=CONTENDERS, default=["cpu", "strict"])
+    parser.add_argument("--against", nargs="*", choices=CONTENDERS, default=["cpu"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--limit", type=int, default=240, help="seconds for each process")
     parser.add_argument("--peers-python", default=sys.executable, help="has JAX and the peers")
@@ -91,7 +91,7 @@ def main() -> None:
     for workload in chosen:
         columns = compete(workload, names, options)
         print_rows(workload, columns)
-        if any(isinstance(columns.get(ours), str) for ours in ("tpu", "strict")):
+        if any(isinstance(columns.get(ours), str) for ours in ("tpu", "strict", "compiled")):
             unfinished.append(workload)
     if unfinished:
         sys.exit(f"tpu did not finish: {'; '.join(unfinished)}")

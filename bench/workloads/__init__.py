@@ -5,13 +5,14 @@ from collections.abc import Callable
 from devices import Device
 from timing import Figures
 
-from workloads import gpu, headline, kernels, moving, scaling, wide
+from workloads import gpu, headline, interfaces, kernels, moving, scaling, wide
 
 Workload = Callable[[Device], Figures]
 
 GROUPS: dict[str, dict[str, Workload]] = {
     "headline": headline.WORKLOADS,
     "wide": wide.WORKLOADS,
+    "interfaces": interfaces.WORKLOADS,
     "moving": moving.WORKLOADS,
     "scaling": scaling.WORKLOADS,
     "kernels": kernels.WORKLOADS,

@@ -4,7 +4,7 @@ import torch
 from devices import Device
 from shapes import QWEN3, TOY_QWEN3, Decoder, qwen3_cases
 from timing import Figures, time_calls
-from transformers import AutoModelForCausalLM, CompileConfig, PreTrainedModel, Qwen3Config
+from transformers import AutoModelForCausalLM, PreTrainedModel, Qwen3Config
 
 from workloads.common import greedy, time_training
 
@@ -15,12 +15,8 @@ def build(device: Device, shape: Decoder) -> PreTrainedModel:
 
 
 def decode(device: Device, shape: Decoder, prompt: int, tokens: int) -> Figures:
-    model, options = build(device, shape).eval(), greedy(tokens)
-    if device.uses_inductor:
-        compiling = CompileConfig()
-        # Transformers would otherwise leave the CPU's steps eager.
-        compiling._compile_all_devices = True
-        options |= {"cache_implementation": "static", "compile_config": compiling}
+    model = build(device, shape).eval()
+    options = greedy(tokens) | device.generation_options(prompt + tokens)
 
     def answer(ids: torch.Tensor) -> None:
         ids = ids.to(device.name)
@@ -32,14 +28,14 @@ def decode(device: Device, shape: Decoder, prompt: int, tokens: int) -> Figures:
 
 def train(device: Device, shape: Decoder, batch: int, length: int) -> Figures:
     model = build(device, shape).train()
-    if device.uses_inductor:
+    if device.compiles:
         model.compile()
 
     def loss_of(ids: torch.Tensor) -> torch.Tensor:
         ids = ids.to(device.name)
         return model(ids, labels=ids, use_cache=False).loss
 
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=device.uses_inductor or None)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=device.compiles or None)
     batches = torch.randint(shape.vocab_size, (14, batch, length))
     return time_training(device, optimizer, loss_of, batches, warm_up=4)
 

@@ -24,17 +24,19 @@ def generate(
     """Every prompt has a new length and new words, and its prefill is part of the time."""
     model, story = load(AutoModelForCausalLM, name, device, dtype), story_ids(name)
     model.register_forward_hook(lambda *_: device.end_step())
+    options = greedy(tokens) | device.generation_options(prompt + 8 + tokens)
 
     def answer(index: int) -> None:
         ids = story[:, index : 2 * index + prompt].repeat(batch, 1).to(device.name)
         mask = torch.ones_like(ids)
-        model.generate(ids, attention_mask=mask, pad_token_id=0, **greedy(tokens)).tolist()
+        model.generate(ids, attention_mask=mask, pad_token_id=0, **options).tolist()
 
     return time_calls(answer, range(8), warm_up=2, unit="token", count=tokens)
 
 
 def fine_tune(device: Device, lengths: Iterable[int]) -> Figures:
     model, story = load(AutoModelForCausalLM, SMOLLM, device), story_ids(SMOLLM)
+    model = device.prepare(model)
 
     def loss_of(length: int) -> torch.Tensor:
         ids = story[:, :length].to(device.name)
@@ -48,6 +50,7 @@ def small_transformer(device: Device) -> Figures:
     steps = 200
     layer = nn.TransformerEncoderLayer(32, 4, 64, dropout=0, batch_first=True)
     model = nn.TransformerEncoder(layer, 4, enable_nested_tensor=False).to(device.name)
+    model = device.prepare(model)
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
 
@@ -62,10 +65,14 @@ def elementwise(device: Device) -> Figures:
     start, other = torch.rand(2, 2048, 2048)
     start, other = start.to(device.name), other.to(device.name)
 
-    def apply() -> None:
-        x = start
+    @device.prepare
+    def compute(x: torch.Tensor) -> torch.Tensor:
         for _ in range(10):
             x = torch.tanh(x * other + 0.5).abs() * 0.9 - other
+        return x
+
+    def apply() -> None:
+        x = compute(start)
         device.end_step()
         assert abs(x[0, 0].item()) < 2
 

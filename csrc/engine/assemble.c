@@ -40,9 +40,21 @@ static bool only_rearranges(const Node *node) {
   return node->opcode == IR_RESHAPE || node->opcode == IR_TRANSPOSE;
 }
 
-// Selecting between whole arrays would keep a scatter, such as a cache's update, from being done in
-// place. So one that starts from `old` skips its indices instead. NO_NODE for anything else.
-static Ref guarded_scatter(Graph *g, Ref faulted, Ref old, Ref written) {
+static Ref skip_if(Graph *g, Ref faulted, const Node *write) {
+  Node node = *write;
+  Ref operands[3];
+  memcpy(operands, graph_operands(g, write), sizeof operands);
+  int axis = node.attributes.axis;
+  Ref instead = node.opcode == IR_SCATTER
+                    ? ir_like(g, operands[1], -1)
+                    : ir_slice(g, operands[0], axis, operands[2], ir_size(g, operands[1], axis), 1);
+  operands[1] = ir_select(g, faulted, instead, operands[1]);
+  return graph_emit(g, node, operands);
+}
+
+// Selecting between whole arrays would keep a write to part of one, such as a cache, from being done
+// in place. So a write that starts from `old` is itself skipped. NO_NODE for anything else.
+static Ref guarded_part(Graph *g, Ref faulted, Ref old, Ref written) {
   enum { MAX_STEPS = 4 };
   Node steps[MAX_STEPS];
   int count = 0;
@@ -50,28 +62,22 @@ static Ref guarded_scatter(Graph *g, Ref faulted, Ref old, Ref written) {
   for (; count < MAX_STEPS && only_rearranges(node); node = graph_node(g, *graph_operands(g, node))) {
     steps[count++] = *node;
   }
-  if (node->opcode == IR_SCATTER) {
-    Node scatter = *node;
-    Ref operands[3];
-    memcpy(operands, graph_operands(g, node), sizeof operands);
-    operands[1] = ir_select(g, faulted, ir_like(g, operands[1], -1), operands[1]);
-    Ref untouched = operands[0];
-    Ref guarded = graph_emit(g, scatter, operands);
-    while (count--) {
-      untouched = graph_emit(g, steps[count], &untouched);
-      guarded = graph_emit(g, steps[count], &guarded);
-    }
-    if (ir_reshape(g, untouched, ir_shape(g, old)) == old) {
-      return guarded;
-    }
+  if (node->opcode != IR_SCATTER && node->opcode != IR_UPDATE) {
+    return NO_NODE;
   }
-  return NO_NODE;
+  Ref untouched = *graph_operands(g, node);
+  Ref guarded = skip_if(g, faulted, node);
+  while (count--) {
+    untouched = graph_emit(g, steps[count], &untouched);
+    guarded = graph_emit(g, steps[count], &guarded);
+  }
+  return graph_before_reshape(g, untouched) == graph_before_reshape(g, old) ? guarded : NO_NODE;
 }
 
 static Ref write_use(Assembly *a, const Use *use, Ref written, Ref faulted, int start_slot) {
   Graph *g = a->g;
   if (faulted && use->value->state != VALUE_UNSET) {
-    Ref skipping = use->access ? NO_NODE : guarded_scatter(g, faulted, ref_of(a, use->value), written);
+    Ref skipping = use->access ? NO_NODE : guarded_part(g, faulted, ref_of(a, use->value), written);
     written = skipping ? skipping : ir_select(g, faulted, read_use(a, use, ir_shape(g, written), start_slot), written);
   }
   return use->access ? access_write(g, use->access, ref_of(a, use->value), written, start_slot)

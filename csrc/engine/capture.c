@@ -155,6 +155,12 @@ Status capture_begin(Device *device, const Call *inputs, Outcome *out_stand_ins)
   return status;
 }
 
+// XLA would copy the whole chain of fault codes into each guarded write, but it copies no reduction.
+static Ref computed_once(Graph *g, Ref code) {
+  Ref first = ir_equal(g, ir_iota(g, DTYPE_I32, (Shape){1, {2}}, 0), ir_like(g, code, 0));
+  return ir_reduce(g, IR_ADD, ir_select(g, first, code, ir_like(g, code, 0)), axis_set(0));
+}
+
 Status capture_add(const Call *call, const Entry *entry, const Use *uses, const Number *scalars) {
   Capture *c = open_capture;
   for (int i = 0; i < entry->use_count; i++) {
@@ -174,6 +180,10 @@ Status capture_add(const Call *call, const Entry *entry, const Use *uses, const 
   }
   c->can_fault |= entry->fragment->can_fault;
   assemble_entry(&c->g, c->refs.items, entry, uses, first_scalar);
+  if (entry->fragment->can_fault) {
+    Ref *code = &c->refs.items[uses[entry->use_count - 1].value->local];
+    *code = computed_once(&c->g, *code);
+  }
   return c->g.status ? status_copy(c->g.status) : NULL;
 }
 

@@ -54,7 +54,7 @@ Status program_wait(Program *program) {
 
 static bool exceeds(const Device *device, size_t fraction) {
   return device->programs.count > MAX_PROGRAMS / fraction ||
-         device->program_nodes > MAX_PROGRAM_NODES / fraction;
+         (device->platform == PLATFORM_CPU && device->program_nodes > MAX_PROGRAM_NODES / fraction);
 }
 
 bool programs_are_over_bound(const Device *device) { return exceeds(device, 1); }

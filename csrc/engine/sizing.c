@@ -137,15 +137,10 @@ static void note_input(Sizing *s, Ref ref, const Value *value) {
   }
 }
 
-static Ref before_reshape(const Graph *g, Ref ref) {
-  const Node *node = graph_node(g, ref);
-  return node->opcode == IR_RESHAPE ? graph_operands(g, node)[0] : ref;
-}
-
 static bool is_output(const Graph *g, Ref ref) {
   bool found = false;
   for (size_t i = 0; i < g->outputs.count; i++) {
-    found |= before_reshape(g, g->outputs.items[i]) == ref;
+    found |= graph_before_reshape(g, g->outputs.items[i]) == ref;
   }
   return found;
 }
@@ -224,7 +219,7 @@ static void follow_concatenation(const Sizing *s, Ref ref) {
     return;
   }
   if (first && !first->exact && node->operand_count == 2 && ir_size(g, parts[1], axis) == 1 &&
-      graph_node(g, before_reshape(g, parts[0]))->opcode == IR_PARAMETER && is_output(g, ref)) {
+      graph_node(g, graph_before_reshape(g, parts[0]))->opcode == IR_PARAMETER && is_output(g, ref)) {
     evidence_for(s, whole)->growing = true;
     pad(s, whole);
     first->moving = true;

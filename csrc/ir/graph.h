@@ -196,6 +196,11 @@ static inline const Ref *graph_operands(const Graph *g, const Node *node) {
   return g->operands.items + node->first_operand;
 }
 
+static inline Ref graph_before_reshape(const Graph *g, Ref ref) {
+  const Node *node = graph_node(g, ref);
+  return node->opcode == IR_RESHAPE ? graph_operands(g, node)[0] : ref;
+}
+
 static inline Ref graph_end(const Graph *g) { return (Ref)g->nodes.count; }
 
 // Appends all that decides the printed program.

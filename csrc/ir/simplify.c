@@ -38,6 +38,46 @@ static bool is_matrix_transpose(const Graph *g, Ref ref, int batch_rank) {
   return is;
 }
 
+// The axis along which `spread` only repeats its input, if that is the last of the product's batch.
+static int repeated_batch_axis(const Graph *g, const Node *spread, int64_t batch_elements) {
+  const Shape *input = &graph_node(g, *graph_operands(g, spread))->shape;
+  int64_t elements = 1;
+  for (int axis = 0; axis < spread->shape.rank && input->rank == spread->shape.rank; axis++) {
+    elements *= spread->shape.sizes[axis];
+    if (elements == batch_elements && spread->shape.sizes[axis] > input->sizes[axis]) {
+      return axis;
+    }
+  }
+  return -1;
+}
+
+// A batch of repeated matrices, such as keys that several query heads share, is read once: the
+// repeats become rows of the left side.
+static Ref share_right_side(Graph *g, const Node *node, const Ref *operands) {
+  int last = node->attributes.batch_rank - 1;
+  Node spread = *graph_node(g, graph_before_reshape(g, operands[1]));
+  Shape left = ir_shape(g, operands[0]);
+  Shape right = ir_shape(g, operands[1]);
+  if (last < 0 || spread.opcode != IR_BROADCAST || MAX(left.rank, node->shape.rank) == MAX_RANK) {
+    return NO_NODE;
+  }
+  Shape batch = shape_select(&right, axes_below(last + 1));
+  int axis = repeated_batch_axis(g, &spread, shape_elements(&batch));
+  if (axis < 0 || right.sizes[last] % spread.shape.sizes[axis]) {
+    return NO_NODE;
+  }
+  int64_t repeats = spread.shape.sizes[axis];
+  spread.shape.sizes[axis] = 1;
+  right.sizes[last] /= repeats;
+  memmove(&left.sizes[last + 1], &left.sizes[last], (left.rank++ - last) * sizeof(int64_t));
+  left.sizes[last] = right.sizes[last];
+  left.sizes[last + 1] = repeats;
+  Ref once = ir_reshape(g, ir_expand(g, *graph_operands(g, &spread), spread.shape), right);
+  Contraction shared = {last + 1, node->attributes.axis + 1, node->attributes.right_axis,
+                        node->dtype, node->attributes.precision};
+  return ir_reshape(g, ir_dot(g, ir_reshape(g, operands[0], left), once, shared), node->shape);
+}
+
 // A product reads a transposed matrix in place.
 static Ref simplify_dot(Graph *g, const Node *node, const Ref *operands) {
   Node folded = *node;
@@ -51,7 +91,23 @@ static Ref simplify_dot(Graph *g, const Node *node, const Ref *operands) {
       return graph_emit(g, folded, sides);
     }
   }
-  return NO_NODE;
+  return share_right_side(g, node, operands);
+}
+
+// A value is stored without axes of size 1, and XLA updates it in place only in that very shape.
+static Ref simplify_update(Graph *g, const Node *node, const Ref *operands) {
+  AxisSet kept = axis_set(node->attributes.axis);
+  for (int axis = 0; axis < node->shape.rank; axis++) {
+    kept |= node->shape.sizes[axis] != 1 ? axis_set(axis) : 0;
+  }
+  if (kept == axes_below(node->shape.rank) ||
+      graph_node(g, graph_before_reshape(g, operands[0]))->opcode != IR_PARAMETER) {
+    return NO_NODE;
+  }
+  Ref x = ir_reshape(g, operands[0], shape_select(&node->shape, kept));
+  Ref part = ir_reshape(g, operands[1], shape_select(&graph_node(g, operands[1])->shape, kept));
+  int axis = __builtin_popcount(kept & axes_below(node->attributes.axis));
+  return ir_reshape(g, ir_update(g, x, part, axis, operands[2]), node->shape);
 }
 
 Ref simplify_node(Graph *g, const Node *node, const Ref *operands) {
@@ -80,6 +136,7 @@ Ref simplify_node(Graph *g, const Node *node, const Ref *operands) {
                  ? ir_convert(g, ir_convert(g, x, DTYPE_I32), node->dtype)
                  : NO_NODE;
     case IR_TRANSPOSE: return simplify_transpose(g, node, x);
+    case IR_UPDATE: return simplify_update(g, node, operands);
     case IR_DOT: return simplify_dot(g, node, operands);
     default: return NO_NODE;
   }

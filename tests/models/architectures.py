@@ -30,6 +30,10 @@ class LeftOut(Exception):
     pass
 
 
+class Differs(AssertionError):
+    pass
+
+
 class Specimen(NamedTuple):
     model: torch.nn.Module
     kinds: list[str]
@@ -61,6 +65,10 @@ def build(name, class_name, recipe):
 
 def on(device, given):
     return {name: tensor.to(device) for name, tensor in given.items()}
+
+
+def as_dtype(dtype, given):
+    return {name: x.to(dtype) if x.is_floating_point() else x for name, x in given.items()}
 
 
 def outputs_of(model, given):
@@ -110,7 +118,8 @@ def specimen_of(name):
         except Exception as error:
             failures.append(error)
             continue
-        choices = inputs.choices(model)
+        if not (choices := inputs.choices(model)):
+            break
         for kinds in choices:
             try:
                 found.append(try_on_cpu(model, kinds))
@@ -120,8 +129,8 @@ def specimen_of(name):
         if found and (len(found[-1].kinds) == len(choices[0]) or len(found) == 2):
             break
     if not found:
-        reason = failures[0] if failures else LeftOut("its inputs are of an unknown kind")
-        raise LeftOut(f"{type(reason).__name__}: {reason}") from reason
+        reasons = dict.fromkeys(" ".join(str(error).split())[-150:] for error in failures)
+        raise LeftOut("\n".join(reasons) or "its inputs are of an unknown kind")
     return max(found, key=lambda specimen: len(specimen.kinds))
 
 
@@ -132,17 +141,20 @@ def largest(tensor):
 def assert_near(got, want, scale, what):
     exact = {} if want.is_floating_point() else {"atol": 0, "rtol": 0}
     tolerances = exact or {"atol": 1e-3 * scale, "rtol": 1e-3}
-    torch.testing.assert_close(got, want, **tolerances, msg=lambda text: f"{what}: {text}")
+    try:
+        torch.testing.assert_close(got, want, **tolerances)
+    except AssertionError as error:
+        raise Differs(f"{what}: {error}") from None
 
 
-def compare(specimen, is_compiled, device="tpu", backend=None):
-    reference = specimen.model
+def compare(specimen, is_compiled, device="tpu", backend="inductor", dtype=torch.float32):
+    reference = specimen.model if dtype == torch.float32 else copy.deepcopy(specimen.model).to(dtype)
     model = copy.deepcopy(reference).to(device)
     if is_compiled:
         torch.compiler.reset()
-        model.forward = torch.compile(model.forward, dynamic=True, backend=backend or "inductor")
+        model.forward = torch.compile(model.forward, dynamic=True, backend=backend)
     for length in LENGTHS:
-        given = inputs.make(reference, specimen.kinds, length)
+        given = as_dtype(dtype, inputs.make(specimen.model, specimen.kinds, length))
         want_outputs, want_gradients = run(reference, given)
         outputs, gradients = run(model, on(device, given))
         for index, (got, want) in enumerate(zip(outputs, want_outputs, strict=True)):

@@ -84,13 +84,15 @@ def bands(config):
 
 def spectra(model, length):
     frames = 2 * setting(model.config, "max_source_positions", 32, ["audio"])
-    return {"input_features": torch.randn(BATCH, bands(model.config), frames)}
+    mask = torch.ones(BATCH, frames, dtype=torch.long)
+    return {"input_features": torch.randn(BATCH, bands(model.config), frames), "input_features_mask": mask}
 
 
 def frames(model, length):
     count = setting(model.config, "max_length", 8 * length) if "input_values" in parameters(model) else 8 * length
     features = torch.randn(BATCH, count, bands(model.config))
-    return {"input_features": features, "input_values": features, "attention_mask": padding_mask(count).flip(1)}
+    mask = padding_mask(count).flip(1)
+    return {"input_features": features, "input_values": features, "attention_mask": mask, "input_features_mask": mask}
 
 
 def series(model, length):
@@ -126,10 +128,7 @@ def with_placeholders(model, inputs):
 
 
 PICTURES = (images, image_grids, sized_images, videos, image_pairs)
-SOUNDS = (waves, spectra, frames, channelled_waves)
-KINDS = {
-    kind.__name__: kind for kind in (text, series, *PICTURES, *SOUNDS)
-}
+KINDS = {kind.__name__: kind for kind in (text, series, waves, channelled_waves, spectra, frames, *PICTURES)}
 
 
 def parameters(model):
@@ -141,7 +140,9 @@ def choices(model):
     taken = parameters(model).keys()
     others = [
         *(PICTURES if taken & {"pixel_values", "pixel_values_videos", "grid_thw"} else ()),
-        *(SOUNDS if taken & {"input_values", "input_features"} else ()),
+        *((waves, channelled_waves) if "input_values" in taken else ()),
+        *([spectra] if "input_features" in taken else ()),
+        *([frames] if taken & {"input_values", "input_features"} else ()),
         *([series] if "past_values" in taken else ()),
     ]
     alone = [[kind.__name__] for kind in others]

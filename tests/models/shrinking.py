@@ -10,7 +10,8 @@ class Recipe(NamedTuple):
     """Each keeps more of the original than the one before, for models that tie sizes together."""
 
     narrows: bool
-    keeps_head_width: bool = False
+    head_width: int | None = 16
+    """None keeps it."""
     keeps_vocabulary: bool = False
     keeps_images: bool = False
     keeps_depth: bool = False
@@ -18,7 +19,9 @@ class Recipe(NamedTuple):
 
 RECIPES = [
     Recipe(narrows=True),
-    Recipe(narrows=True, keeps_head_width=True),
+    Recipe(narrows=True, head_width=None),
+    Recipe(narrows=True, head_width=64),
+    Recipe(narrows=True, head_width=128),
     Recipe(narrows=True, keeps_vocabulary=True, keeps_images=True),
     Recipe(narrows=False),
     Recipe(narrows=True, keeps_depth=True),
@@ -45,7 +48,7 @@ is_inner_width = pattern(
 )
 is_expert_count = pattern(r"(.*_)?(num|n)_(local_|routed_)?experts zero_expert_num")
 is_chosen_count = pattern(r".*experts_per_tok.* moe_top_?k moe_k top_k_experts num_selected_experts")
-is_group_count = pattern(r"n_group topk_group first_k_dense_replace")
+is_group_count = pattern(r"n_group num_expert_groups? topk_group first_k_dense_replace")
 is_vocabulary = pattern(r".*vocab_size.*")
 is_token = pattern(r".*token_(id|index) .*(pad|bos|eos|mask|unk)_(index|id)")
 is_layer_list = pattern(r".*(layers|layer_ids|layer_indices|indexes|layer_idx|_layer)")
@@ -80,17 +83,21 @@ def with_fewer_layers(config):
             yield key, [min(depth, 1) for depth in value]
         elif kept and is_integers and is_layer_list(key):
             yield key, sorted({min(layer, count - 1) for layer in value})
-        elif kept and key in ("out_features", "out_indices", "stage_names"):
+        elif kept and "depths" not in config and key in ("out_features", "out_indices"):
             yield key, None
+        elif kept and key == "per_layer_config" and value:
+            layers = kept.get(config.get("num_hidden_layers"), [])
+            by_layer = {int(layer): each for layer, each in value.items()}
+            yield key, {new: by_layer[old] for new, old in enumerate(layers) if old in by_layer}
 
 
-def narrowed(config, keeps_head_width):
+def narrowed(config, head_width):
     counts = {key: value for key, value in config.items() if is_count(value)}
     heads = next((v for k, v in counts.items() if is_head_count(k) and not is_key_head_count(k)), 0)
     width = next((value for key, value in counts.items() if is_width(key)), 0)
-    head_width = 16
-    if keeps_head_width and heads and width:
-        head_width = counts.get("head_dim", width // heads)
+    keeps_head_width = head_width is None
+    if keeps_head_width:
+        head_width = counts.get("head_dim", width // heads) if heads and width else 16
     for key, value in counts.items():
         if is_key_head_count(key):
             yield key, 4 if value == heads else min(value, 2)
@@ -135,17 +142,55 @@ def with_smaller_images(config):
         yield "max_source_positions", min(config["max_source_positions"], 32)
 
 
+def with_fitting_state_spaces(config):
+    """Mamba's heads must fill its expanded width."""
+    for heads, head_width, expand in (("mamba_n_heads", "mamba_d_head", "mamba_expand"), ("num_heads", "head_dim", "expand")):
+        if {heads, head_width, expand} <= config.keys():
+            inner = config[expand] * config["hidden_size"]
+            yield from {heads: 4, head_width: inner // 4}.items()
+            yield from ((key, inner) for key in config if key == "mamba_d_ssm")
+    for key in config:
+        if re.fullmatch(r"(mamba_)?(chunk_size|d_state|state_size|ssm_state_size)", key) and is_count(config[key]):
+            yield key, min(config[key], 8)
+        elif key in ("n_groups", "mamba_n_groups"):
+            yield key, 1
+
+
+# Some configurations have no default for these.
+REQUIRED = {
+    "prediction_length": 4,
+    "vocab_size": VOCABULARY,
+    "num_experts_per_tok": 2,
+    "n_routed_experts": 4,
+    "n_shared_experts": 1,
+    "num_experts": 4,
+    "pad_token_id": 0,
+    "vocabulary_map": {"<image>": 100},
+}
+# In place of timm's, which needs torchvision.
+BACKBONE = {
+    "model_type": "resnet",
+    "embedding_size": 16,
+    "hidden_sizes": [16, 32, 48, 64],
+    "depths": [1] * 4,
+}
+
+
 def shrunken(config, recipe):
     """Takes and returns a dict, in which configurations may nest."""
+    if config.get("model_type") == "timm_backbone":
+        return BACKBONE | {"out_indices": config.get("out_indices")}
+    config = config | {key: value for key, value in REQUIRED.items() if config.get(key, 0) is None}
     inner = {
         key: shrunken(value, recipe)
         for key, value in config.items()
-        if isinstance(value, dict) and ("config" in key or "model_type" in value)
+        if isinstance(value, dict) and ("config" in key or "model_type" in value) and key != "per_layer_config"
     }
     config = {key: value for key, value in config.items() if isinstance(key, str)}
     changes = dict(with_fewer_experts(config))
-    changes.update(narrowed(config, recipe.keeps_head_width) if recipe.narrows else {})
+    changes.update(narrowed(config, recipe.head_width) if recipe.narrows else {})
     changes.update({} if recipe.keeps_depth else with_fewer_layers(config))
     changes.update({} if recipe.keeps_vocabulary else with_fewer_words(config))
     changes.update({} if recipe.keeps_images else with_smaller_images(config))
-    return config | changes | inner
+    config |= changes | inner
+    return config | dict(with_fitting_state_spaces(config))

@@ -20,7 +20,7 @@ from models import architectures, pipelines, report
 
 FOLDER = Path("build/sweep-models")
 MODES = ("eager", "compiled")
-SECONDS_TO_SHRINK, SECONDS_TO_COMPARE = 40, 600
+SECONDS_TO_SHRINK, SECONDS_TO_COMPARE = 25, 300
 
 
 def check(name, mode):
@@ -47,6 +47,16 @@ def fails_compiled_on_the_cpu(specimen):
     return False
 
 
+def agreeing_dtype(specimen, is_compiled):
+    """With random weights, rounding can flip a ReLU or a choice, or grow from layer to layer."""
+    try:
+        architectures.compare(specimen, is_compiled)
+    except architectures.Differs:
+        architectures.compare(specimen, is_compiled, dtype=torch.float64)
+        return "float64"
+    return "float32"
+
+
 def outcome_of(name, mode):
     torch.set_num_threads(1)
     signal.signal(signal.SIGALRM, run_out_of_time)
@@ -64,7 +74,7 @@ def outcome_of(name, mode):
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")
             if specimen:
-                architectures.compare(specimen, mode == "compiled")
+                outcome["dtype"] = agreeing_dtype(specimen, mode == "compiled")
             else:
                 pipelines.compare(name, mode == "compiled")
     except (Exception, OutOfTime) as error:

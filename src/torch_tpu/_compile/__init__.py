@@ -24,7 +24,7 @@ def _check(mode: str | None, options: Mapping[str, object]) -> None:
             raise ValueError(f"the tpu backend has no option {name!r}")
 
 
-def _compile_aten_graph(module: GraphModule, _inputs: object) -> Callable[[list[Any]], Any]:
+def compile_aten_graph(module: GraphModule, _inputs: object) -> Callable[[list[Any]], Any]:
     prepare(module.graph)
     forward = split_into_regions(module).forward
 
@@ -45,7 +45,7 @@ def backend(
 ) -> Callable[..., Any]:
     _check(mode, options or {})
     return aot_autograd(
-        fw_compiler=_compile_aten_graph,
+        fw_compiler=compile_aten_graph,
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )(module, inputs)

@@ -1,0 +1,98 @@
+"""The libraries' own entry points, and what a call of compiled code costs."""
+
+import itertools
+import tempfile
+import time
+from functools import partial
+
+import torch
+import transformers
+from devices import Device
+from timing import Figures, median_after, time_calls, warm_milliseconds
+
+from workloads.common import SMOLLM, STORY, greedy, load, story_ids
+
+CALLS = 200
+
+
+def call_cost(device: Device, arguments: int) -> Figures:
+    def total(*tensors: torch.Tensor) -> torch.Tensor:
+        return torch.stack(tensors).sum(0).tanh()
+
+    def microseconds(call: partial[object]) -> float:
+        def repeat() -> None:
+            for _ in range(CALLS):
+                call()
+            total(tensors[0]).cpu()
+
+        return warm_milliseconds(repeat, warm_up=3, repeats=15) / CALLS * 1e3
+
+    tensors = [torch.rand(4).to(device.name) for _ in range(arguments)]
+    figures = {"µs a call": microseconds(partial(device.prepare(total), *tensors))}
+    if device.compiles and device.name == "tpu":
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        from torch_tpu._compile import compile_aten_graph
+
+        graph = make_fx(lambda *given: [total(*given)], tracing_mode="fake")(*tensors)
+        run = compile_aten_graph(graph, tensors)
+        figures["µs of that in our backend and the plugin"] = microseconds(partial(lambda: run(tensors.copy())))
+    return figures
+
+
+def text_pipeline(device: Device) -> Figures:
+    pipeline = transformers.pipeline(
+        "text-generation", SMOLLM, dtype=torch.float32, device=device.name
+    )
+    options = greedy(16) | device.generation_options(64)
+    prompts = [" ".join(STORY.split()[: 8 + words]) for words in range(7)]
+    return time_calls(lambda text: pipeline(text, **options), prompts, 2, "token", 16)
+
+
+def trainer(device: Device, uses_lora: bool) -> Figures:
+    model, story = load(transformers.AutoModelForCausalLM, SMOLLM, device), story_ids(SMOLLM)[0]
+    if uses_lora:
+        import peft
+
+        model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM"))
+    ends = []
+
+    class Clock(transformers.TrainerCallback):
+        def on_log(self, *_: object, **__: object) -> None:
+            ends.append(time.perf_counter())
+
+    lengths = range(63, 49, -1)
+    with tempfile.TemporaryDirectory() as folder:
+        settings = transformers.TrainingArguments(
+            folder,
+            num_train_epochs=1,
+            per_device_train_batch_size=1,
+            logging_steps=1,
+            save_strategy="no",
+            use_cpu=device.name == "cpu",
+            torch_compile=device.compiles,
+        )
+        rows = [{"input_ids": story[:length], "labels": story[:length]} for length in lengths]
+        transformers.Trainer(model, settings, train_dataset=rows, callbacks=[Clock]).train()
+    steps = (end - start for start, end in itertools.pairwise(ends[: len(lengths)]))
+    return {"ms a step": median_after(4, steps) * 1e3}
+
+
+def diffusion_pipeline(device: Device) -> Figures:
+    from diffusers import DDIMPipeline
+
+    pipeline = DDIMPipeline.from_pretrained("google/ddpm-cifar10-32").to(device.name)
+    pipeline.set_progress_bar_config(disable=True)
+    if device.compiles:
+        pipeline.unet.compile()
+    return time_calls(lambda _: pipeline(num_inference_steps=5), range(6), 2, "step", 5)
+
+
+WORKLOADS = {
+    "A call with 3 tensors": partial(call_cost, arguments=3),
+    "A call with 300 tensors": partial(call_cost, arguments=300),
+    "Text pipeline": text_pipeline,
+    "Trainer step, ragged": partial(trainer, uses_lora=False),
+    "Trainer step with LoRA, ragged": partial(trainer, uses_lora=True),
+    "Diffusion pipeline": diffusion_pipeline,
+}
