@@ -23,7 +23,7 @@ override MODEL := $(value MODEL)
 override WORK := $(value WORK)
 export PROMPT MODEL WORK
 
-C_FILES := $(wildcard csrc/*/*.c csrc/*/*.cpp tests/core/*.c)
+C_FILES := $(wildcard csrc/*/*.c csrc/*/*.cpp tests/*/*.c)
 HEADERS := $(wildcard csrc/*/*.h)
 SOURCES := $(C_FILES) $(HEADERS) $(shell find src scripts -name '*.py') CMakeLists.txt pyproject.toml
 PIP := $(VENV)/bin/python -m pip
@@ -33,16 +33,16 @@ STRICT := --config-settings=cmake.define.TORCH_TPU_WERROR=$(if $(CI),ON,OFF)
 BENCH = bench/run.py --groups $(GROUP) --against $(AGAINST) $(ROUNDS:%=--rounds=%) $(LIMIT:%=--limit=%)
 
 # These runs spend nearly all their time compiling, which the flags make three times as fast.
-sweep-ops test-sanitized: export XLA_FLAGS := --xla_backend_optimization_level=0 \
+sweep-ops sweep-models test-sanitized test-simulated test-upstream: export XLA_FLAGS := --xla_backend_optimization_level=0 \
   --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1
 
 .PHONY: run test test-python test-sanitized test-threads lint format check-install sweep-ops clean
-.PHONY: bench bench-peers bench-gpu
+.PHONY: test-simulated test-libraries test-upstream sweep-models bench bench-peers bench-gpu
 
 run: $(VENV)/installed
 	@$(VENV)/bin/python examples/generate.py $${MODEL:+"--model=$$MODEL"} $${PROMPT:+"--prompt=$$PROMPT"}
 
-test: test-threads test-sanitized test-python
+test: test-threads test-sanitized test-python test-simulated
 
 # These spend their time compiling, and test nothing that LLVM's optimiser decides.
 QUICK_TESTS := $(patsubst %,tests/test_%.py,padding modules layer_forms)
@@ -52,6 +52,15 @@ test-python: $(VENV)/installed
 	pytest -q -n 2 --dist worksteal --ignore=tests/test_operators.py $(QUICK_TESTS:%=--ignore=%)
 	XLA_FLAGS=--xla_backend_optimization_level=0 pytest -q -n 2 --dist worksteal $(QUICK_TESTS)
 	pytest -q -n 2 --dist worksteal tests/test_operators.py
+
+test-simulated: $(VENV)/installed
+	python tests/simulation/machine.py pytest -q -n 2 --dist worksteal -m simulated
+
+test-libraries: $(VENV)/installed $(VENV)/sweep-tools
+	pytest -q tests/libraries
+
+test-upstream: $(VENV)/installed $(VENV)/sweep-tools
+	python tests/upstream.py $(EVERY:%=--every=%)
 
 # Python is not built with ASan, so its runtime is preloaded, and only the C program checks leaks.
 test-sanitized: $(VENV)/tools
@@ -115,6 +124,10 @@ sweep-ops: $(VENV)/installed
 	  tests/test_optimizers.py
 	python tests/sweep_report.py
 
+sweep-models: $(VENV)/installed $(VENV)/sweep-tools
+	HF_HUB_OFFLINE=1 TORCH_TPU_CACHE_DIR=build/sweep-models/cache PYTHONPATH=tests \
+	  python -m models.sweep $(RESUME:%=--resume) -- "$$WORK"
+
 check-install: $(VENV)/tools
 	PYTHON=$(PYTHON) CPU_INDEX="$(CPU_INDEX)" bash tests/check_install.sh
 
@@ -125,6 +138,10 @@ $(VENV)/tools: requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) install --quiet --retries 1 $(CPU_INDEX) torch==$(TORCH)
 	$(PIP) install --quiet -r requirements-dev.txt
+	@touch $@
+
+$(VENV)/sweep-tools: $(VENV)/tools requirements-sweeps.txt
+	$(PIP) install --quiet torch==$(TORCH) -r requirements-sweeps.txt
 	@touch $@
 
 $(VENV)/installed: $(VENV)/tools $(SOURCES)

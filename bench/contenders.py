@@ -42,7 +42,18 @@ class Contender(NamedTuple):
 
 
 # The workloads that use torch.compile when they are asked to.
-COMPILED = ("SmolLM2 generate", "SmolLM2 AdamW", "Small transformer", "60 elementwise", "A call", "Text pipeline", "Trainer step,", "Diffusion pipeline", "Qwen3", "Toy Qwen3")
+COMPILED = (
+    "SmolLM2 generate",
+    "SmolLM2 AdamW",
+    "Small transformer",
+    "60 elementwise",
+    "A call",
+    "Text pipeline",
+    "Trainer step,",
+    "Diffusion pipeline",
+    "Qwen3",
+    "Toy Qwen3",
+)
 
 CONTENDERS = {
     "tpu": Contender({}),

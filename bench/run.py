@@ -69,9 +69,7 @@ def print_rows(workload: str, columns: dict[str, Column]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", nargs="?", default="", help="only workloads whose names hold this")
-    parser.add_argument(
-        "--groups", nargs="+", choices=GROUPS, default=["headline"]
-    )
+    parser.add_argument("--groups", nargs="+", choices=GROUPS, default=["headline"])
     parser.add_argument("--against", nargs="*", choices=CONTENDERS, default=["cpu"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--limit", type=int, default=240, help="seconds for each process")

@@ -23,7 +23,9 @@ def _fresh_and_captured(caplog, request):
 
 
 def moved(values):
-    return tree_map_only(torch.Tensor, lambda x: x.detach().to("tpu").requires_grad_(x.requires_grad), values)
+    return tree_map_only(
+        torch.Tensor, lambda x: x.detach().to("tpu").requires_grad_(x.requires_grad), values
+    )
 
 
 def assert_same(got, want, **tolerances):
@@ -44,7 +46,12 @@ def check(function, *arguments, **options):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"backend": "tpu"}, {"backend": "inductor", "mode": "reduce-overhead"}, {"backend": "tpu", "options": {"max_autotune": True, "async_compile": True}}],
+    [
+        {},
+        {"backend": "tpu"},
+        {"backend": "inductor", "mode": "reduce-overhead"},
+        {"backend": "tpu", "options": {"max_autotune": True, "async_compile": True}},
+    ],
     ids=str,
 )
 def test_a_long_graph_is_one_launch_under_any_name(options):
@@ -61,14 +68,20 @@ def test_cpu_code_keeps_inductor(monkeypatch):
     from torch._inductor import compile_fx
 
     reached = []
-    monkeypatch.setattr(compile_fx, "_compile_fx_main", lambda graph, *_, **__: reached.append(graph) or graph.forward)
+    monkeypatch.setattr(
+        compile_fx,
+        "_compile_fx_main",
+        lambda graph, *_, **__: reached.append(graph) or graph.forward,
+    )
     torch.compile(lambda x: x + 1)(torch.ones(1, device="tpu"))
     assert not reached
     torch.compile(lambda x: x + 2)(torch.ones(1))
     assert reached
 
 
-@pytest.mark.parametrize("options", [{"options": {"warp_speed": 9}}, {"mode": "warp_speed"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"options": {"warp_speed": 9}}, {"mode": "warp_speed"}], ids=str
+)
 def test_an_unknown_option_is_named(options):
     with pytest.raises(Exception, match="warp_speed"):
         torch.compile(lambda x: x + 1, backend="tpu", **options)(torch.ones(1, device="tpu"))
@@ -88,7 +101,9 @@ def test_training_with_a_compiled_optimizer_follows_the_cpu():
         return model.state_dict()
 
     batches = torch.randn(4, 4, 3, 6, 6)
-    model = nn.Sequential(nn.Conv2d(3, 4, 3, bias=False), nn.BatchNorm2d(4), nn.GELU(), nn.Flatten(), nn.Linear(64, 2))
+    model = nn.Sequential(
+        nn.Conv2d(3, 4, 3, bias=False), nn.BatchNorm2d(4), nn.GELU(), nn.Flatten(), nn.Linear(64, 2)
+    )
     got = train(copy.deepcopy(model).to("tpu"), "tpu", torch.compile)
     assert_same(got, train(model, "cpu", lambda f: f), atol=1e-4, rtol=1e-4)
 
@@ -129,7 +144,12 @@ def test_mutated_and_aliased_inputs_and_outputs():
 @pytest.mark.sanitized
 @pytest.mark.parametrize(
     "view",
-    [lambda x, i: x[i], lambda x, i: x[:, i].t(), lambda x, i: x[i, :, :1].expand(5, 7), lambda x, i: x[1:, i, ::2]],
+    [
+        lambda x, i: x[i],
+        lambda x, i: x[:, i].t(),
+        lambda x, i: x[i, :, :1].expand(5, 7),
+        lambda x, i: x[1:, i, ::2],
+    ],
     ids=["row", "transposed", "expanded", "gaps"],
 )
 def test_views_at_changing_offsets_compile_nothing(view):
@@ -254,7 +274,9 @@ def test_dynamic_sizes_go_through_the_padding_pass(layers, is_marked):
 def test_control_flow():
     def function(x, limit):
         x = torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), [x])
-        _, x = torch.while_loop(lambda i, x: i < limit, lambda i, x: (i + 1, x * 1.5), [torch.zeros_like(limit), x])
+        _, x = torch.while_loop(
+            lambda i, x: i < limit, lambda i, x: (i + 1, x * 1.5), [torch.zeros_like(limit), x]
+        )
         return scan(lambda total, row: (total + row, total * row), torch.ones_like(x[0]), x)
 
     for sign in (1, -1):
@@ -262,7 +284,9 @@ def test_control_flow():
 
 
 def test_sizes_that_depend_on_values():
-    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True):
+    with torch._dynamo.config.patch(
+        capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True
+    ):
         check(lambda x: (x * 2)[x > 0].sum() + x.argmax().item(), torch.randn(9))
 
 

@@ -72,7 +72,9 @@ def test_safetensors_may_be_imported_before_torch(tmp_path):
 
 
 def run_example(name, *arguments):
-    finished = subprocess.run([sys.executable, EXAMPLES / name, *arguments], capture_output=True, text=True)
+    finished = subprocess.run(
+        [sys.executable, EXAMPLES / name, *arguments], capture_output=True, text=True
+    )
     assert finished.returncode == 0, finished.stderr
     return finished.stdout
 
@@ -98,6 +100,8 @@ def test_the_speech_example(tmp_path):
     with wave.open(str(tmp_path / "silence.wav"), "wb") as recording:
         recording.setparams((2, 2, 44100, 0, "NONE", ""))
         recording.writeframes(bytes(4 * 44100))
-    on_cpu = transformers.pipeline("automatic-speech-recognition", "openai/whisper-tiny", device="cpu")
+    on_cpu = transformers.pipeline(
+        "automatic-speech-recognition", "openai/whisper-tiny", device="cpu"
+    )
     want = on_cpu(torch.zeros(16000).numpy(), return_timestamps=True)["text"].strip()
     assert run_example("speech.py", tmp_path / "silence.wav").strip() == want

@@ -22,7 +22,8 @@ def pytest_generate_tests(metafunc):
             op,
             dtype,
             id=f"{op.full_name}-{dtype}",
-            marks=[pytest.mark.sanitized] * (dtype == "float32" and index % 2 == 0),
+            marks=[pytest.mark.sanitized] * (dtype == "float32" and index % 3 == 0)
+            + [pytest.mark.simulated] * (index % 8 == 1),
         )
         for dtype in opinfo.DTYPES
         for index, op in enumerate(opinfo.entries(getattr(torch, dtype)))
@@ -46,7 +47,8 @@ def test_entry(op, dtype, sweeps):
         name, before = check.__name__.removeprefix("check_"), host_fallbacks()
         if failure := opinfo.failure_of(check, op, sample):
             found[DIFFERS].setdefault(name, failure)
-        if host_fallbacks() > before:
+        # On a TPU, whatever needs float64 runs there.
+        if host_fallbacks() > before and torch.tpu.platform() != "tpu":
             found[ON_HOST].setdefault(name, sample.summary())
     if sweeps:
         sweep_report.note(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from simulation import machine
 from support import finish, run_python, start_python
 
 from torch_tpu import _hardware, _loader, _settings
@@ -142,13 +143,11 @@ def test_settings_as_people_type_them(monkeypatch):
 )
 def test_which_platform_appears(pci_devices, has_gpu, requested, expected, tmp_path, monkeypatch):
     for index, device in enumerate(pci_devices):
-        (tmp_path / str(index)).mkdir()
-        (tmp_path / str(index) / "vendor").write_text("0x1ae0\n")
-        (tmp_path / str(index) / "device").write_text(f"{device}\n")
+        machine.add_pci_device(tmp_path, index, device)
+    (tmp_path / "dev").mkdir(exist_ok=True)
     if has_gpu:
-        (tmp_path / "nvidia0").touch()
-    monkeypatch.setattr(_hardware, "PCI_DEVICES", tmp_path)
-    monkeypatch.setattr(_hardware, "DEVICE_FILES", tmp_path)
+        (tmp_path / "dev/nvidia0").touch()
+    monkeypatch.setattr(_hardware, "ROOT", tmp_path)
     monkeypatch.setenv("TORCH_TPU_PLATFORM", requested)
     assert (_settings.platform() if _loader._is_wanted() else None) == expected
 
@@ -157,9 +156,10 @@ def test_which_platform_appears(pci_devices, has_gpu, requested, expected, tmp_p
     ("visible", "expected"), [(None, 3), ("2", 1), ("2,0,7,1", 2), ("GPU-8932f937,GPU-1b2c3d4e", 2)]
 )
 def test_cuda_has_the_visible_gpus(visible, expected, tmp_path, monkeypatch):
+    (tmp_path / "dev").mkdir()
     for name in ("nvidia0", "nvidia1", "nvidia5", "nvidiactl"):
-        (tmp_path / name).touch()
-    monkeypatch.setattr(_hardware, "DEVICE_FILES", tmp_path)
+        (tmp_path / "dev" / name).touch()
+    monkeypatch.setattr(_hardware, "ROOT", tmp_path)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with pytest.raises(RuntimeError, match="no visible NVIDIA GPU"):
         _settings.device_count("cuda")

@@ -17,6 +17,8 @@ from support import counting, programs
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
+pytestmark = pytest.mark.simulated
+
 
 def like_cpu(program=None, **tolerances):
     if program is None:

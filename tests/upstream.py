@@ -26,14 +26,17 @@ def pytest_collection_modifyitems(items):
     items[:] = [
         item
         for item in items
-        if zlib.crc32(item.nodeid.encode()) % job["every"] == 0 and (not only or item.nodeid in only)
+        if zlib.crc32(item.nodeid.encode()) % job["every"] == 0
+        and (not only or item.nodeid in only)
     ]
 
 
 def pytest_runtest_logreport(report):
     if "PYTEST_XDIST_WORKER" not in os.environ and (report.when == "call" or not report.passed):
         with Path(os.environ["UPSTREAM_LOG"]).open("a") as log:
-            print(json.dumps([report.nodeid, report.outcome, report.longreprtext[-1500:]]), file=log)
+            print(
+                json.dumps([report.nodeid, report.outcome, report.longreprtext[-1500:]]), file=log
+            )
 
 
 def fetch(library):
@@ -52,7 +55,11 @@ def outcomes(source, device, every, only=None):
     job.write_text(json.dumps({"every": every, "only": only}))
     log.write_text("")
     files = sorted({test.partition("::")[0] for test in only}) if only else ["tests"]
-    plugin = {"PYTHONPATH": str(Path(__file__).resolve().parent), "UPSTREAM_JOB": str(job), "UPSTREAM_LOG": str(log)}
+    plugin = {
+        "PYTHONPATH": str(Path(__file__).resolve().parent),
+        "UPSTREAM_JOB": str(job),
+        "UPSTREAM_LOG": str(log),
+    }
     options = ["-p", "upstream", "-o", "addopts=", "-n", "auto", "--continue-on-collection-errors"]
     with (source / f"{device}.txt").open("w") as output:
         subprocess.run(
@@ -77,7 +84,9 @@ def main():
         if not passing:
             sys.exit(f"no test of {library} passed on the CPU: see {source / 'cpu.txt'}")
         on_tpu = outcomes(source, "tpu", options.every, passing)
-        others = {test: on_tpu.get(test, "not run") for test in passing if on_tpu.get(test) != "passed"}
+        others = {
+            test: on_tpu.get(test, "not run") for test in passing if on_tpu.get(test) != "passed"
+        }
         for test, outcome in others.items():
             print(outcome, test)
         share = 1 - len(others) / len(passing)

@@ -36,7 +36,9 @@ def call_cost(device: Device, arguments: int) -> Figures:
 
         graph = make_fx(lambda *given: [total(*given)], tracing_mode="fake")(*tensors)
         run = compile_aten_graph(graph, tensors)
-        figures["µs of that in our backend and the plugin"] = microseconds(partial(lambda: run(tensors.copy())))
+        figures["µs of that in our backend and the plugin"] = microseconds(
+            partial(lambda: run(tensors.copy()))
+        )
     return figures
 
 

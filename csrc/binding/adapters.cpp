@@ -60,13 +60,23 @@ class CopyKernel final : public Kernel {
   }
 
   static bool is_plain(const at::Tensor &tensor) {
-    return core_dtype(tensor.scalar_type()) && !tensor.is_conj() && !tensor.is_neg();
+    return device_dtype(tensor.scalar_type()) && !tensor.is_conj() && !tensor.is_neg();
   }
 
   // A copy between equal types only moves bits, also where the core cannot compute with them.
   static at::Tensor as_plain(const at::Tensor &tensor) {
-    return tensor_on(tensor.storage(), torch_dtype(stored_dtype(tensor.scalar_type())),
-                     tensor.sizes(), tensor.strides(), tensor.storage_offset());
+    const c10::ScalarType stored = torch_dtype(stored_dtype(tensor.scalar_type()));
+    const auto parts = static_cast<int64_t>(tensor.itemsize() / c10::elementSize(stored));
+    c10::DimVector sizes(tensor.sizes());
+    c10::DimVector strides(tensor.strides());
+    if (parts > 1) {
+      for (int64_t &stride : strides) {
+        stride *= parts;
+      }
+      sizes.push_back(parts);
+      strides.push_back(1);
+    }
+    return tensor_on(tensor.storage(), stored, sizes, strides, tensor.storage_offset() * parts);
   }
 };
 

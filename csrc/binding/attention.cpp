@@ -24,15 +24,17 @@ int64_t choose(const at::Tensor &query, const at::Tensor &key, const at::Tensor 
   const at::Context &context = at::globalContext();
   bool fuses = (context.userEnabledOverrideableSDP() || context.userEnabledFlashSDP() ||
                 context.userEnabledMemEfficientSDP()) &&
-               dropout == 0 && query.is_floating_point() && core_dtype(query.scalar_type()) &&
+               dropout == 0 && query.is_floating_point() && device_dtype(query.scalar_type()) &&
                is_plain(query, query) && is_plain(key, query) && is_plain(value, query) &&
                key.sym_sizes() == value.sym_sizes() && query.sym_size(0) == key.sym_size(0) &&
                query.sym_size(3) == key.sym_size(3) &&
-               (groups_queries ? query.sym_size(1) % key.sym_size(1) == 0 : query.sym_size(1) == key.sym_size(1));
+               (groups_queries ? query.sym_size(1) % key.sym_size(1) == 0
+                               : query.sym_size(1) == key.sym_size(1));
   if (fuses && mask && mask->defined()) {
     fuses = !is_causal && !mask->requires_grad() && mask->device() == query.device() &&
             at::is_expandable_to(mask->sym_sizes(),
-                                 c10::SymIntArrayRef{query.sym_size(0), query.sym_size(1), query.sym_size(2), key.sym_size(2)});
+                                 c10::SymIntArrayRef{query.sym_size(0), query.sym_size(1),
+                                                     query.sym_size(2), key.sym_size(2)});
   }
   return static_cast<int64_t>(fuses ? at::SDPBackend::overrideable : at::SDPBackend::math);
 }

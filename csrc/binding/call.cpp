@@ -80,6 +80,7 @@ void FlatCall::flatten_tensor(const at::Tensor &tensor, Argument &out) {
     return;
   }
   note_device(impl->device());
+  is_declined_ |= !engine_computes_with(*dtype);
   if (!foreign_device_) {
     out.kind = ARGUMENT_TENSOR;
     out.dtype = *dtype;
@@ -173,7 +174,7 @@ std::optional<Call> FlatCall::flattened(bool in_place) const {
   return Call{
       .op = op_,
       .in_place = in_place,
-      .default_float = stored_dtype(c10::get_default_dtype_as_scalartype()),
+      .default_float = core_dtype(c10::get_default_dtype_as_scalartype()).value_or(DTYPE_F32),
       .precision =
           operator_has(op_, OPERATOR_MULTIPLIES_MATRICES) ? matmul_precision() : PRECISION_HIGHEST,
       .arguments = arguments_.data(),

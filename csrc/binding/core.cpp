@@ -56,14 +56,27 @@ c10::ScalarType torch_dtype(DType dtype) {
   }
 }
 
+std::optional<DType> device_dtype(c10::ScalarType type) {
+  const std::optional<DType> dtype = core_dtype(type);
+  return dtype && engine_computes_with(*dtype) ? dtype : std::nullopt;
+}
+
+Shape stored_shape(c10::ScalarType type, Shape shape) {
+  if (c10::elementSize(type) > static_cast<size_t>(dtype_bytes(stored_dtype(type)))) {
+    shape_append(&shape, 2);
+  }
+  return shape;
+}
+
 DType stored_dtype(c10::ScalarType type) {
-  if (const auto dtype = core_dtype(type)) {
+  if (const auto dtype = device_dtype(type)) {
     return *dtype;
   }
   switch (c10::elementSize(type)) {
+    case 1: return DTYPE_U8;
     case 2: return DTYPE_U16;
     case 4: return DTYPE_U32;
-    default: return DTYPE_U8;
+    default: return DTYPE_U64;
   }
 }
 

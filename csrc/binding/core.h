@@ -28,8 +28,11 @@ inline void check(Status status) {
 
 // Nothing for the types that the core cannot compute with.
 std::optional<DType> core_dtype(c10::ScalarType type);
-// Those are stored as unsigned integers of the same size.
+// Nor, on a TPU, for float64 and complex128.
+std::optional<DType> device_dtype(c10::ScalarType type);
+// Those are stored as unsigned integers of the same size, or complex128 as pairs of them.
 DType stored_dtype(c10::ScalarType type);
+Shape stored_shape(c10::ScalarType type, Shape shape);
 c10::ScalarType torch_dtype(DType dtype);
 
 }  // namespace torch_tpu

@@ -4,6 +4,7 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <atomic>
+#include <cctype>
 #include <chrono>
 
 #include "binding/generator.h"
@@ -13,7 +14,9 @@
 namespace torch_tpu {
 namespace {
 
-int count = 0;
+std::atomic<int> count = 0;
+// Until a TPU starts, its variables may hide some of the devices.
+std::atomic<bool> may_hide = false;
 thread_local c10::DeviceIndex current = 0;
 thread_local std::vector<c10::StreamId> current_streams;
 
@@ -38,7 +41,7 @@ struct RecordedEvent {
 struct Guard final : c10::impl::DeviceGuardImplInterface {
   c10::DeviceType type() const override { return kTpu; }
   c10::DeviceIndex deviceCount() const noexcept override {
-    return static_cast<c10::DeviceIndex>(count);
+    return static_cast<c10::DeviceIndex>(device_count());
   }
   c10::Device getDevice() const override { return {kTpu, current}; }
   void setDevice(c10::Device device) const override { current = checked_index(device.index()); }
@@ -50,7 +53,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     c10::DeviceCapability capability;
 #define SUPPORT(type, name)                                      \
   capability.capability_data.supported_scalar_types.has_##name = \
-      core_dtype(c10::ScalarType::name).has_value();
+      device_dtype(c10::ScalarType::name).has_value();
     AT_FORALL_SCALAR_TYPES_WITH_COMPLEX_AND_QINTS(SUPPORT)
     return capability;
   }
@@ -115,7 +118,9 @@ struct Hooks final : at::PrivateUse1HooksInterface {
   bool isBuilt() const override { return true; }
   bool isAvailable() const override { return count > 0; }
   bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return engine_is_started(); }
-  c10::DeviceIndex deviceCount() const override { return static_cast<c10::DeviceIndex>(count); }
+  c10::DeviceIndex deviceCount() const override {
+    return static_cast<c10::DeviceIndex>(device_count());
+  }
   c10::DeviceIndex getCurrentDevice() const override { return current; }
   void setCurrentDevice(c10::DeviceIndex index) const override { current = checked_index(index); }
   c10::DeviceIndex exchangeDevice(c10::DeviceIndex index) const override {
@@ -139,8 +144,9 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 
 }  // namespace
 
-void register_device(int device_count) {
+void register_device(int device_count, bool is_tpu) {
   count = device_count;
+  may_hide = is_tpu;
   // PyTorch may use both while the process exits, so they are never destroyed.
   static const auto *const guard = new Guard;
   static auto *const hooks = new Hooks;
@@ -148,11 +154,28 @@ void register_device(int device_count) {
   at::RegisterPrivateUse1HooksInterface(hooks);
 }
 
-int device_count() { return count; }
+int device_count() {
+  for (const char *variable : {"TPU_VISIBLE_CHIPS", "TPU_VISIBLE_DEVICES"}) {
+    const char *text = may_hide ? std::getenv(variable) : nullptr;
+    int listed = 0;
+    for (; text != nullptr && *text != '\0'; text++) {
+      listed += static_cast<int>(std::isdigit(text[0]) != 0 && std::isdigit(text[1]) == 0);
+    }
+    if (listed > 0) {
+      return std::min<int>(listed, count);
+    }
+  }
+  return count;
+}
+
+void settle_device_count(int device_count) {
+  count = device_count;
+  may_hide = false;
+}
 
 c10::DeviceIndex checked_index(c10::DeviceIndex index) {
-  TORCH_CHECK(index < count, "there is no tpu:", static_cast<int>(index),
-              ", since the device count is ", count);
+  TORCH_CHECK(index < device_count(), "there is no tpu:", static_cast<int>(index),
+              ", since the device count is ", device_count());
   return index < 0 ? current : index;
 }
 

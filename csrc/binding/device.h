@@ -5,7 +5,9 @@
 
 namespace torch_tpu {
 
-void register_device(int device_count);
+void register_device(int device_count, bool is_tpu);
+// For when the runtime has started with that many.
+void settle_device_count(int device_count);
 int device_count();
 // The index to hand to the core, where -1 means the current device. Starts the runtime.
 int ready_device(c10::DeviceIndex index);

@@ -1,6 +1,10 @@
 // What Python calls. A function that can fail is an operator in `torch.ops.torch_tpu`, so that its
 // exception arrives intact. The others go through ctypes, and src/torch_tpu/_native.py declares
 // them.
+#include <ATen/EmptyTensor.h>
+
+#include <bit>
+
 #include "binding/device.h"
 #include "binding/generator.h"
 #include "binding/host.h"
@@ -60,12 +64,22 @@ void start(int64_t platform, const std::string &plugin_path, const std::string &
                                  device_count(),
                                  cache_folder.empty() ? nullptr : cache_folder.c_str(),
                                  cache_bytes,
-                                 should_stop};
+                                 should_stop,
+                                 locate};
   check(engine_start(&options));
+  settle_device_count(options.device_count);
 }
 
 // Python has checked the range.
 c10::DeviceIndex narrow(int64_t index) { return static_cast<c10::DeviceIndex>(index); }
+
+// Frees the text. A string would have to be UTF-8.
+at::Tensor as_bytes(Text &text) {
+  at::Tensor bytes(at::detail::empty_cpu({static_cast<int64_t>(text.bytes.count)}, c10::kByte));
+  std::copy_n(text.bytes.items, text.bytes.count, static_cast<char *>(bytes.mutable_data_ptr()));
+  text_free(&text);
+  return bytes;
+}
 
 void register_operators() {
   static auto *const own =
@@ -77,8 +91,25 @@ void register_operators() {
       check(engine_check(narrow(index)));
     }
   });
-  own->def("allow_excess_precision",
-           [](bool allows) { check(engine_allow_excess_precision(allows)); });
+  own->def("set_compile_options", [](const std::string &options) {
+    check(engine_set_compile_options(options.data(), options.size()));
+  });
+  own->def("start_profiler", [](const std::string &options) {
+    void *session = nullptr;
+    ready_device(-1);
+    check(engine_start_profiler(options.data(), options.size(), &session));
+    return std::bit_cast<int64_t>(session);
+  });
+  own->def("stop_profiler", [](int64_t session) {
+    Text trace = {};
+    check(engine_stop_profiler(std::bit_cast<void *>(session), &trace));
+    return as_bytes(trace);
+  });
+  own->def("take_journal", [] {
+    Text lines;
+    journal_take(&lines);
+    return as_bytes(lines);
+  });
   own->def("limit_memory", [](int64_t index, double fraction) {
     check(engine_limit_memory(ready_device(narrow(index)), fraction));
   });
@@ -94,11 +125,11 @@ void register_operators() {
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
 // Returns the message of a failure, or null.
-EXPORT const char *torch_tpu_register(int device_count) {
+EXPORT const char *torch_tpu_register(int device_count, bool is_tpu) {
   try {
-    register_device(device_count);
+    register_device(device_count, is_tpu);
     register_allocators();
-    register_default_generators();
+    register_default_generators(device_count);
     register_operators();
     register_kernels();
     return nullptr;
@@ -114,7 +145,13 @@ EXPORT void torch_tpu_set_mode(int mode) { engine_set_mode(static_cast<Mode>(mod
 EXPORT int torch_tpu_mode() { return engine_mode(); }
 EXPORT void torch_tpu_set_precision(int precision) { engine_set_precision(precision); }
 EXPORT int torch_tpu_precision() { return engine_precision(); }
-EXPORT bool torch_tpu_allows_excess_precision() { return engine_allows_excess_precision(); }
+EXPORT bool torch_tpu_is_building() { return engine_is_building(); }
+EXPORT void torch_tpu_set_journal_level(int level) {
+  journal_set_level(static_cast<JournalLevel>(level));
+}
+EXPORT bool torch_tpu_name_origin(const char *file, int line) {
+  return journal_name_origin(file, line);
+}
 
 EXPORT void torch_tpu_forget_region(int device, int64_t region) {
   status_free(engine_forget_region(device, region));

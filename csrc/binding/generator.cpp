@@ -71,9 +71,9 @@ at::Generator new_generator(c10::DeviceIndex index) {
   return at::make_generator<Generator>(checked_index(index));
 }
 
-void register_default_generators() {
+void register_default_generators(int count) {
   defaults = new std::vector<at::Generator>;
-  for (int device = 0; device < device_count(); device++) {
+  for (int device = 0; device < count; device++) {
     defaults->push_back(new_generator(static_cast<c10::DeviceIndex>(device)));
     defaults->back().seed();
   }

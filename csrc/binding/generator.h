@@ -5,7 +5,7 @@
 
 namespace torch_tpu {
 
-void register_default_generators();
+void register_default_generators(int count);
 const at::Generator &default_generator(c10::DeviceIndex index);
 at::Generator new_generator(c10::DeviceIndex index);
 // Advances the given generator, or else the device's default one, and returns a key for one call.

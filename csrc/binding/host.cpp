@@ -33,7 +33,7 @@ bool may_stay_on_host(const c10::Argument &parameter, const at::Tensor &tensor) 
 bool is_same_part(const at::Tensor &original, const at::Tensor &copy) {
   const size_t stored = original.storage().nbytes();
   return original.nbytes() < stored && stored == copy.storage().nbytes() &&
-         stored % original.itemsize() == 0 && original.dim() <= MAX_TENSOR_RANK &&
+         stored % original.itemsize() == 0 && original.dim() < MAX_TENSOR_RANK &&
          original.sizes() == copy.sizes() && original.strides() == copy.strides() &&
          original.is_conj() == copy.is_conj() && original.is_neg() == copy.is_neg() &&
          at::has_internal_overlap(original) != at::MemOverlap::Yes;
@@ -182,6 +182,7 @@ void require_one_device(const c10::OperatorHandle &op, c10::ArrayRef<c10::IValue
 
 void run_on_host(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
   TORCH_CHECK(!engine_is_capturing(), op.operator_name(), " runs on the host");
+  const int64_t began = journal_begin();
   const auto &parameters = op.schema().arguments();
   const size_t first = stack->size() - parameters.size();
   HostCall call(op, torch::jit::last(*stack, parameters.size()));
@@ -199,6 +200,7 @@ void run_on_host(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
   for (size_t i = first; i < stack->size(); i++) {
     (*stack)[i] = call.to_device((*stack)[i]);
   }
+  journal_add(began, "host fallback", op.schema().name().c_str(), 0);
 }
 
 }  // namespace torch_tpu

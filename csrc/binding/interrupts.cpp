@@ -60,7 +60,19 @@ void watch_for_interrupts_in_backward(SignalTripper trip, int receipt) {
 
 void note_interrupt_handled() { is_interrupt_unhandled = false; }
 
+int locate() {
+  try {
+    return static_cast<int>(call_python("current_origin"));
+  } catch (const std::exception &) {
+    interruption = std::current_exception();
+    return -1;
+  }
+}
+
 bool should_stop() {
+  if (interruption) {
+    return true;
+  }
   const bool is_main = pthread_equal(pthread_self(), python_main_thread) != 0;
   if (!is_main && torch::autograd::get_current_graph_task_id() < 0) {
     return false;

@@ -16,6 +16,8 @@ void note_interrupt_handled();
 
 // The core's should_stop. It keeps what a handler raised for rethrow_interruption.
 bool should_stop();
+// The core's locate, in which a handler may raise too.
+int locate();
 [[noreturn]] void rethrow_interruption();
 
 }  // namespace torch_tpu

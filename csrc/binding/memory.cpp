@@ -188,7 +188,8 @@ Shape shape_to_store(c10::IntArrayRef sizes, c10::IntArrayRef strides, int64_t e
 
 c10::Storage empty_storage(int device, c10::ScalarType type, const Shape &shape) {
   Storage *storage = nullptr;
-  check(storage_create(device, stored_dtype(type), &shape, &storage));
+  const Shape stored = stored_shape(type, shape);
+  check(storage_create(device, stored_dtype(type), &stored, &storage));
   return wrap_storage(storage);
 }
 

@@ -33,7 +33,8 @@ struct Network {
 };
 
 bool is_plain(Kind kind, const at::Tensor &input, at::TensorList state, const Network &network) {
-  const auto [weights, has_biases, layers, dropout, trains, is_bidirectional, batch_first] = network;
+  const auto [weights, has_biases, layers, dropout, trains, is_bidirectional, batch_first] =
+      network;
   const int64_t directions = is_bidirectional ? 2 : 1;
   const auto fits = [&](const at::Tensor &tensor, c10::IntArrayRef sizes) {
     return !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides() && tensor.sizes() == sizes &&
@@ -42,7 +43,7 @@ bool is_plain(Kind kind, const at::Tensor &input, at::TensorList state, const Ne
   };
   const int64_t each = has_biases ? 4 : 2;
   if (input.unsafeGetTensorImpl()->has_symbolic_sizes_strides() || input.dim() != 3 ||
-      input.numel() == 0 || !input.is_floating_point() || input.itemsize() < 2 ||
+      input.numel() == 0 || !input.is_floating_point() || !device_dtype(input.scalar_type()) ||
       at::autocast::is_autocast_enabled(kTpu) || state.size() != 2 || state[0].dim() != 3 ||
       std::cmp_not_equal(weights.size(), layers * directions * each)) {
     return false;
@@ -54,18 +55,18 @@ bool is_plain(Kind kind, const at::Tensor &input, at::TensorList state, const Ne
   const int64_t sums = kGates.at(kind) * width;
   for (int64_t index = 0; index < layers * directions; index++) {
     const at::TensorList own = weights.slice(index * each, each);
-    plain =
-        plain &&
-        fits(own[0], {sums, index < directions ? input.size(2) : directions * width}) &&
-        fits(own[1], {sums, width}) &&
-        (!has_biases || (fits(own[2], {sums}) && fits(own[3], {sums})));
+    plain = plain &&
+            fits(own[0], {sums, index < directions ? input.size(2) : directions * width}) &&
+            fits(own[1], {sums, width}) &&
+            (!has_biases || (fits(own[2], {sums}) && fits(own[3], {sums})));
   }
   return plain;
 }
 
 auto by_steps(Kind kind) {
-  using WithoutCell = std::tuple<at::Tensor, at::Tensor> (*)(
-      const at::Tensor &, const at::Tensor &, at::TensorList, bool, int64_t, double, bool, bool, bool);
+  using WithoutCell =
+      std::tuple<at::Tensor, at::Tensor> (*)(const at::Tensor &, const at::Tensor &, at::TensorList,
+                                             bool, int64_t, double, bool, bool, bool);
   const WithoutCell gru = at::native::gru;
   const WithoutCell tanh = at::native::rnn_tanh;
   const WithoutCell relu = at::native::rnn_relu;
@@ -87,7 +88,8 @@ Tensors run_layer(at::TensorList x, Kind kind, bool is_reversed) {
 
 // That operator's own second derivative is an LSTM's, whatever the kind.
 struct LayerWithoutCell : torch::autograd::Function<LayerWithoutCell> {
-  static Tensors forward(AutogradContext *context, at::TensorList x, int64_t kind, bool is_reversed) {
+  static Tensors forward(AutogradContext *context, at::TensorList x, int64_t kind,
+                         bool is_reversed) {
     const Tensors results = run_layer(x, static_cast<Kind>(kind), is_reversed);
     Tensors saved = x.vec();
     saved.insert(saved.end(), results.begin(), results.end());
@@ -106,7 +108,8 @@ struct LayerWithoutCell : torch::autograd::Function<LayerWithoutCell> {
     return gradients;
   }
 
-  static Tensors plain_gradients(const Tensors &x, const Tensors &incoming, Kind kind, bool is_reversed) {
+  static Tensors plain_gradients(const Tensors &x, const Tensors &incoming, Kind kind,
+                                 bool is_reversed) {
     const auto gradients = at::mkldnn_rnn_layer_backward(
         x[0], x[1], x[2], x[3], x[4], x[kHidden], x[kCell], x[kOutput], x[kOutput + 1],
         x[kOutput + 2], incoming[0], incoming[1], std::nullopt, is_reversed, kind,
@@ -114,13 +117,16 @@ struct LayerWithoutCell : torch::autograd::Function<LayerWithoutCell> {
     return std::apply([](const auto &...each) { return Tensors{each...}; }, gradients);
   }
 
-  static Tensors differentiable_gradients(const Tensors &saved, const Tensors &incoming, Kind kind, bool is_reversed) {
+  static Tensors differentiable_gradients(const Tensors &saved, const Tensors &incoming, Kind kind,
+                                          bool is_reversed) {
     // Aliases keep apart the gradients of a tensor that is passed twice.
     Tensors x;
     for (int i = 0; i < kCell; i++) {
       x.push_back(saved[i].requires_grad() ? saved[i].alias() : saved[i].detach().requires_grad_());
     }
-    const auto in_order = [&](const at::Tensor &series) { return is_reversed ? series.flip(0) : series; };
+    const auto in_order = [&](const at::Tensor &series) {
+      return is_reversed ? series.flip(0) : series;
+    };
     const auto [output, hidden] =
         by_steps(kind)(in_order(x[kSeries]), x[kHidden].unsqueeze(0),
                        at::TensorList(x).slice(kWeights, 4), true, 1, 0, true, false, false);
@@ -130,8 +136,10 @@ struct LayerWithoutCell : torch::autograd::Function<LayerWithoutCell> {
 
 using Results = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
 
-Results by_layers(Kind kind, const at::Tensor &input, at::TensorList state, const Network &network) {
-  const auto [weights, has_biases, layers, dropout, trains, is_bidirectional, batch_first] = network;
+Results by_layers(Kind kind, const at::Tensor &input, at::TensorList state,
+                  const Network &network) {
+  const auto [weights, has_biases, layers, dropout, trains, is_bidirectional, batch_first] =
+      network;
   const int64_t directions = is_bidirectional ? 2 : 1;
   const at::Tensor no_bias = has_biases ? at::Tensor() : input.new_zeros({weights[0].size(0)});
   at::Tensor series = batch_first ? input.transpose(0, 1) : input;
@@ -143,10 +151,16 @@ Results by_layers(Kind kind, const at::Tensor &input, at::TensorList state, cons
     for (int64_t direction = 0; direction < directions; direction++) {
       const int64_t index = layer * directions + direction;
       const at::TensorList own = weights.slice(index * (has_biases ? 4 : 2));
-      const Tensors x = {series, own[0], own[1], has_biases ? own[2] : no_bias,
-                         has_biases ? own[3] : no_bias, state[0][index], state[1][index]};
-      const Tensors results = kind == kLstm ? run_layer(x, kind, direction == 1)
-                                            : LayerWithoutCell::apply(at::TensorList(x), int64_t{kind}, direction == 1);
+      const Tensors x = {series,
+                         own[0],
+                         own[1],
+                         has_biases ? own[2] : no_bias,
+                         has_biases ? own[3] : no_bias,
+                         state[0][index],
+                         state[1][index]};
+      const Tensors results =
+          kind == kLstm ? run_layer(x, kind, direction == 1)
+                        : LayerWithoutCell::apply(at::TensorList(x), int64_t{kind}, direction == 1);
       outputs.push_back(results[0]);
       hiddens.push_back(results[1]);
       cells.push_back(results[kind == kLstm ? 2 : 1]);
@@ -159,7 +173,8 @@ Results by_layers(Kind kind, const at::Tensor &input, at::TensorList state, cons
 
 Results lstm(const at::Tensor &input, at::TensorList state, at::TensorList weights, bool has_biases,
              int64_t layers, double dropout, bool trains, bool is_bidirectional, bool batch_first) {
-  const Network network = {weights, has_biases, layers, dropout, trains, is_bidirectional, batch_first};
+  const Network network = {weights, has_biases,       layers,     dropout,
+                           trains,  is_bidirectional, batch_first};
   return is_plain(kLstm, input, state, network)
              ? by_layers(kLstm, input, state, network)
              : at::native::lstm(input, state, weights, has_biases, layers, dropout, trains,
@@ -171,13 +186,15 @@ std::tuple<at::Tensor, at::Tensor> without_cell(const at::Tensor &input, const a
                                                 at::TensorList weights, bool has_biases,
                                                 int64_t layers, double dropout, bool trains,
                                                 bool is_bidirectional, bool batch_first) {
-  const Network network = {weights, has_biases, layers, dropout, trains, is_bidirectional, batch_first};
+  const Network network = {weights, has_biases,       layers,     dropout,
+                           trains,  is_bidirectional, batch_first};
   const std::array state = {hidden, hidden.detach()};
   // torch.func refuses a C++ autograd function.
-  const bool is_transformed = c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerBackMode);
+  const bool is_transformed =
+      c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerBackMode);
   if (is_transformed || !is_plain(kind, input, state, network)) {
-    return by_steps(kind)(input, hidden, weights, has_biases, layers, dropout, trains, is_bidirectional,
-                    batch_first);
+    return by_steps(kind)(input, hidden, weights, has_biases, layers, dropout, trains,
+                          is_bidirectional, batch_first);
   }
   const auto [output, last_hidden, unused] = by_layers(kind, input, state, network);
   return {output, last_hidden};

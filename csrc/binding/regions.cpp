@@ -48,7 +48,9 @@ Call required(const FlatCall &call) {
 class RoomyOutcome {
  public:
   explicit RoomyOutcome(size_t room)
-      : results_(new Result[room]), storages_(room), outcome_{results_.get(), storages_.data(), 0} {}
+      : results_(new Result[room]),
+        storages_(room),
+        outcome_{results_.get(), storages_.data(), 0} {}
 
   Outcome &operator*() { return outcome_; }
 
@@ -129,8 +131,8 @@ std::tuple<bool, Tensors, Integers> run_region(int64_t device, int64_t region,
     return_random_keys(static_cast<c10::DeviceIndex>(device), draws);
     return {};
   }
-  auto [views, integers] =
-      unpack(*outcome, tensors, static_cast<int>(kFirstTensor + tensors.size() + numbers.size() + draws));
+  auto [views, integers] = unpack(
+      *outcome, tensors, static_cast<int>(kFirstTensor + tensors.size() + numbers.size() + draws));
   check(engine_cut(static_cast<int>(device)));
   return {true, std::move(views), std::move(integers)};
 }

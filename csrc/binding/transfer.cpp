@@ -10,7 +10,8 @@ namespace {
 
 c10::Storage upload_elements(const at::Tensor &tensor, const void *first, int64_t elements,
                              int device) {
-  const Shape shape = shape_to_store(tensor.sizes(), tensor.strides(), elements);
+  const Shape shape = stored_shape(tensor.scalar_type(),
+                                   shape_to_store(tensor.sizes(), tensor.strides(), elements));
   Storage *storage = nullptr;
   check(storage_upload(device, stored_dtype(tensor.scalar_type()), &shape, first, &storage));
   return wrap_storage(storage);
@@ -44,7 +45,7 @@ at::Tensor download(const at::Tensor &tensor) {
   const size_t stored = tensor.storage().nbytes();
   const bool is_small_part = stored > kSmallStorage && tensor.nbytes() * 2 < stored &&
                              !tensor.is_conj() && !tensor.is_neg() &&
-                             tensor.dim() <= MAX_TENSOR_RANK;
+                             tensor.dim() < MAX_TENSOR_RANK;
   const at::Tensor source = is_small_part ? tensor.clone() : tensor;
   return same_view_on(download_storage(source.storage()), source);
 }

@@ -52,14 +52,15 @@ static Ref skip_if(Graph *g, Ref faulted, const Node *write) {
   return graph_emit(g, node, operands);
 }
 
-// Selecting between whole arrays would keep a write to part of one, such as a cache, from being done
-// in place. So a write that starts from `old` is itself skipped. NO_NODE for anything else.
+// Selecting between whole arrays would keep a write to part of one, such as a cache, from being
+// done in place. So a write that starts from `old` is itself skipped. NO_NODE for anything else.
 static Ref guarded_part(Graph *g, Ref faulted, Ref old, Ref written) {
   enum { MAX_STEPS = 4 };
   Node steps[MAX_STEPS];
   int count = 0;
   const Node *node = graph_node(g, written);
-  for (; count < MAX_STEPS && only_rearranges(node); node = graph_node(g, *graph_operands(g, node))) {
+  for (; count < MAX_STEPS && only_rearranges(node);
+       node = graph_node(g, *graph_operands(g, node))) {
     steps[count++] = *node;
   }
   if (node->opcode != IR_SCATTER && node->opcode != IR_UPDATE) {
@@ -78,7 +79,9 @@ static Ref write_use(Assembly *a, const Use *use, Ref written, Ref faulted, int 
   Graph *g = a->g;
   if (faulted && use->value->state != VALUE_UNSET) {
     Ref skipping = use->access ? NO_NODE : guarded_part(g, faulted, ref_of(a, use->value), written);
-    written = skipping ? skipping : ir_select(g, faulted, read_use(a, use, ir_shape(g, written), start_slot), written);
+    written = skipping ? skipping
+                       : ir_select(g, faulted, read_use(a, use, ir_shape(g, written), start_slot),
+                                   written);
   }
   return use->access ? access_write(g, use->access, ref_of(a, use->value), written, start_slot)
                      : ir_reshape(g, written, use->value->shape);
@@ -144,6 +147,7 @@ void assemble_segment(Graph *g, const Tape *tape, const Segment *segment) {
   for (size_t i = 0; i < segment->span.entries && !g->status; i++) {
     const Entry *entry = &tape->entries.items[tape->cut.entries + i];
     if (entry->fragment) {
+      g->origin = segment->is_located ? entry->origin : 0;
       assemble_entry(g, refs, entry, uses, first_scalar);
     }
     uses += entry->use_count;

@@ -34,8 +34,7 @@ static Status compile(const BuildOrder *order, Executable **out_executable) {
   engine_count(COUNTER_COMPILES, 1);
   has_compiled = true;
   int64_t began = monotonic_nanoseconds();
-  Status status = plugin_compile(order->plugin, &order->stablehlo, order->allows_excess_precision,
-                                 out_executable);
+  Status status = plugin_compile(order->plugin, &order->stablehlo, order->settings, out_executable);
   engine_count(COUNTER_COMPILE_NANOSECONDS, monotonic_nanoseconds() - began);
   if (status || !order->disk_cache) {
     return status;
@@ -52,11 +51,13 @@ static Status compile(const BuildOrder *order, Executable **out_executable) {
 
 static Status make_executable(Build *build) {
   if (!build->executable) {
-    if (build->order.disk_cache && load_from_disk(&build->order, &build->executable)) {
-      engine_count(COUNTER_DISK_CACHE_HITS, 1);
-    } else {
-      TRY(compile(&build->order, &build->executable));
-    }
+    journal_set_origin(build->order.cause.origin);
+    int64_t began = journal_begin();
+    bool is_loaded = build->order.disk_cache && load_from_disk(&build->order, &build->executable);
+    engine_count(COUNTER_DISK_CACHE_HITS, is_loaded);
+    TRY(is_loaded ? NULL : compile(&build->order, &build->executable));
+    journal_add(began, is_loaded ? "load" : "compile",
+                build->order.cause.is_variant ? "variant" : "", 0);
   }
   return plugin_memory_need(build->order.plugin, build->executable, &build->memory_need);
 }
@@ -102,8 +103,10 @@ static void start_thread(Build *build) {
 
 Build *build_start(BuildOrder order) {
   // The disk cache tells programs apart by their text.
-  if (order.allows_excess_precision) {
-    text_print(&order.stablehlo, "// Compiled with excess precision.\n");
+  const Text *options = order.settings.options;
+  for (size_t i = 0; options && i < options->bytes.count; i++) {
+    text_print(&order.stablehlo, "%s%02x",
+               i ? "" : "// Options: ", (unsigned char)options->bytes.items[i]);
   }
   Build *build = order.stablehlo.failed ? NULL : malloc(sizeof *build);
   if (!build) {
@@ -120,7 +123,10 @@ Status build_wait(Build *build, Executable **out_executable, int64_t *out_memory
   if (!build->is_started) {
     start_thread(build);
   }
-  TRY(wait_for_post(&build->finished));
+  int64_t began = journal_begin();
+  Status pause = wait_for_post(&build->finished);
+  journal_add(began, "wait for a program", "", 0);
+  TRY(pause);
   Status status = build->status;
   build->status = NULL;
   build->is_started = false;

@@ -7,11 +7,18 @@
 
 typedef struct Build Build;
 
+// For the journal.
+typedef struct {
+  int origin;
+  bool is_variant;  // Whether the same operators have been planned before.
+} Cause;
+
 typedef struct {
   const Plugin *plugin;
   DiskCache *disk_cache;  // May be NULL.
   Text stablehlo;
-  bool allows_excess_precision;
+  CompileSettings settings;
+  Cause cause;
 } BuildOrder;
 
 // Takes over the text, also when it returns NULL for lack of memory.

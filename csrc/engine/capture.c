@@ -155,7 +155,8 @@ Status capture_begin(Device *device, const Call *inputs, Outcome *out_stand_ins)
   return status;
 }
 
-// XLA would copy the whole chain of fault codes into each guarded write, but it copies no reduction.
+// XLA would copy the whole chain of fault codes into each guarded write, but it copies no
+// reduction.
 static Ref computed_once(Graph *g, Ref code) {
   Ref first = ir_equal(g, ir_iota(g, DTYPE_I32, (Shape){1, {2}}, 0), ir_like(g, code, 0));
   return ir_reduce(g, IR_ADD, ir_select(g, first, code, ir_like(g, code, 0)), axis_set(0));
@@ -254,11 +255,11 @@ static void add_view(Capture *c, const Call *inputs, const Argument *given, Frag
     add_result(c, fragment, RESULT_NEW, contents(c, storage));
   }
   require_that(&c->g, !given->is_conjugated && !given->is_negated, "it gives a conjugate view");
-  require_that(&c->g,
-               storage->mark >= inputs->count ||
-                   (stands_in_exactly(c, inputs, storage->mark) &&
-                    inputs->arguments[storage->mark].dtype == given->dtype),
-               "it gives a view of an input with gaps or of another dtype");
+  require_that(
+      &c->g,
+      storage->mark >= inputs->count || (stands_in_exactly(c, inputs, storage->mark) &&
+                                         inputs->arguments[storage->mark].dtype == given->dtype),
+      "it gives a view of an input with gaps or of another dtype");
   Result *view = &add_result(c, fragment, RESULT_VIEW, NO_NODE)->result;
   view->argument = storage->mark;
   view->dtype = given->dtype;
@@ -299,16 +300,16 @@ Status capture_end(Device *device, const Call *inputs, const Argument *results, 
   TRY(c ? NULL : refusal("it was not begun"));
   Graph *g = &c->g;
   int64_t region = inputs->arguments[0].number.integer;
-  Fragment fragment = {
-      .flavour = hash_scramble(c->g.nodes.count),
-      .tensor_count = c->tensor_count,
-      .can_fault = c->can_fault,
-      .is_joined = true,
-      .exact_region = is_exact ? region : 0,
-      .results = graph_scratch(g, inputs->count + 2 * (size_t)result_count, sizeof(FragmentResult))};
+  Fragment fragment = {.flavour = hash_scramble(c->g.nodes.count),
+                       .tensor_count = c->tensor_count,
+                       .can_fault = c->can_fault,
+                       .is_joined = true,
+                       .exact_region = is_exact ? region : 0,
+                       .results = graph_scratch(g, inputs->count + 2 * (size_t)result_count,
+                                                sizeof(FragmentResult))};
   for (int i = 0; i < result_count && !g->status; i++) {
     require_that(g, results[i].kind == ARGUMENT_TENSOR || results[i].kind == ARGUMENT_INTEGER,
- "it gives None or a tensor on the host");
+                 "it gives None or a tensor on the host");
   }
   if (!g->status) {
     add_writes(c, inputs, &fragment);

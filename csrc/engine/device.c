@@ -11,12 +11,13 @@ enum { LARGE_ALLOCATION = 64 << 20 };
 
 static double in_mebibytes(int64_t bytes) { return (double)bytes / (1 << 20); }
 
+// Accelerate knows this error by the words " out of memory.".
 Status device_out_of_memory(const Device *device, const char *what, int64_t bytes) {
-  return status_new(
-      STATUS_OUT_OF_MEMORY,
-      "tpu:%d is out of memory: %s needs %.1f MiB, and %.1f MiB of %.1f MiB are in use",
-      device->index, what, in_mebibytes(bytes), in_mebibytes(device->memory.bytes.current),
-      in_mebibytes(device->memory.limit));
+  return status_new(STATUS_OUT_OF_MEMORY,
+                    "tpu:%d is out of memory. It needs room for %s of %.1f MiB, and %.1f MiB of "
+                    "%.1f MiB are in use",
+                    device->index, what, in_mebibytes(bytes),
+                    in_mebibytes(device->memory.bytes.current), in_mebibytes(device->memory.limit));
 }
 
 static void change_amount(Amount *amount, int64_t change) {
@@ -28,6 +29,7 @@ static void change_amount(Amount *amount, int64_t change) {
 void device_count_memory(Device *device, int64_t bytes) {
   change_amount(&device->memory.bytes, bytes);
   change_amount(&device->memory.allocations, bytes > 0 ? 1 : -1);
+  journal_note_memory(device->newest_storage, device->memory.bytes.current);
 }
 
 static void reset_amount(Amount *amount, MemoryReset reset) {

@@ -6,6 +6,7 @@
 
 #include "engine/disk_cache.h"
 #include "engine/flights.h"
+#include "engine/journal.h"
 #include "engine/launch.h"
 #include "engine/segment.h"
 #include "engine/tape.h"
@@ -20,7 +21,7 @@ struct Device {
   Platform platform;
   const Plugin *plugin;
   DiskCache *disk_cache;
-  bool allows_excess_precision;
+  const Text *compile_options;  // Interned, or NULL.
   MemoryUse memory;  // Staged uploads count, so that there is room for them at their first use.
 
   Storage *newest_storage;

@@ -4,13 +4,16 @@
 
 #include "engine/capture.h"
 #include "engine/device.h"
+#include "engine/options.h"
 #include "engine/record.h"
 #include "pjrt/host.h"
 
 static Device *devices;
 static atomic_int device_count;  // Zero until the start.
 static bool (*should_stop)(void);
-static atomic_bool is_forked_child, allows_excess_precision;
+static int (*locate)(void);
+static atomic_bool is_forked_child;
+static _Atomic(const Text *) compile_options;
 static _Atomic Mode mode;
 static atomic_int precision = PRECISION_AS_CALLED;
 static _Atomic int64_t counters[COUNTER_COUNT];
@@ -19,11 +22,14 @@ void engine_set_mode(Mode new_mode) { mode = new_mode; }
 Mode engine_mode(void) { return mode; }
 void engine_set_precision(int new_precision) { precision = new_precision; }
 int engine_precision(void) { return precision; }
-bool engine_allows_excess_precision(void) { return allows_excess_precision; }
 void engine_count(Counter counter, int64_t change) { counters[counter] += change; }
 int64_t engine_counter(Counter counter) { return counters[counter]; }
 bool engine_is_started(void) { return device_count > 0; }
 const char *engine_device_kind(void) { return plugin_device_kind(devices[0].plugin); }
+
+bool engine_computes_with(DType dtype) {
+  return dtype_of_parts(dtype) != DTYPE_F64 || !device_count || devices[0].platform != PLATFORM_TPU;
+}
 
 static void note_fork(void) { is_forked_child = true; }
 static void watch_for_forks(void) { pthread_atfork(NULL, NULL, note_fork); }
@@ -58,11 +64,12 @@ static Status start(const EngineOptions *options) {
                        .platform = options->platform,
                        .plugin = plugin,
                        .disk_cache = disk_cache,
-                       .allows_excess_precision = allows_excess_precision,
+                       .compile_options = compile_options,
                        .memory = {.limit = capacity, .capacity = capacity}};
     TRY(storage_new(device, VALUE_UNSET, DTYPE_I32, &(Shape){0}, &device->fault));
   }
   should_stop = options->should_stop;
+  locate = options->locate;
   device_count = options->device_count;
   return NULL;
 }
@@ -83,6 +90,11 @@ static Status enter(int index) {
   if (index < 0 || index >= device_count) {
     return status_new(STATUS_FAILED, "there is no tpu:%d, since the device count is %d", index,
                       device_count);
+  }
+  if (journal_level() >= JOURNAL_ORIGINS) {
+    int origin = locate();
+    TRY(origin < 0 ? STATUS_PAUSE : NULL);
+    journal_set_origin(origin);
   }
   TRY(wait_for_lock(&devices[index].lock));
   collect_released(&devices[index]);
@@ -168,7 +180,9 @@ static Status upload(Device *device, DType dtype, const Shape *shape, const void
   TRY(tape_bound_memory(device));
   device->epoch++;
   TRY(storage_new(device, VALUE_UNSET, dtype, shape, out_storage));
+  int64_t began = journal_begin();
   Status status = (*out_storage)->bytes ? value_receive(device, (*out_storage)->value, data) : NULL;
+  journal_add(began, "upload", "", (*out_storage)->bytes);
   if (status) {
     storage_release(*out_storage);
   }
@@ -188,7 +202,10 @@ static Status end_epoch(Device *device) {
 
 static Status download(Device *device, Storage *storage, void *out_data) {
   TRY(end_epoch(device));
-  return value_download(device, storage_value(device, storage), out_data);
+  int64_t began = journal_begin();
+  Status status = value_download(device, storage_value(device, storage), out_data);
+  journal_add(began, "download", "", storage->bytes);
+  return status;
 }
 
 Status storage_download(Storage *storage, void *out_data) {
@@ -312,24 +329,39 @@ Status engine_synchronize(int device_index) { RETURN_LOCKED(device_index, end_ep
 Status engine_cut(int device_index) { RETURN_LOCKED(device_index, tape_cut_all(device)); }
 Status engine_check(int device_index) { RETURN_LOCKED(device_index, device_check(device)); }
 
-static Status switch_excess_precision(Device *device, bool allows) {
-  if (device->allows_excess_precision != allows) {
+static Status switch_options(Device *device, const Text *options) {
+  if (device->compile_options != options) {
     TRY(tape_drain(device));
-    device->allows_excess_precision = allows;
+    device->compile_options = options;
   }
   return NULL;
 }
 
-static Status allow_excess_precision_on(int device_index, bool allows) {
-  RETURN_LOCKED(device_index, switch_excess_precision(device, allows));
+static Status switch_options_on(int device_index, const Text *options) {
+  RETURN_LOCKED(device_index, switch_options(device, options));
 }
 
-Status engine_allow_excess_precision(bool allows) {
+Status engine_set_compile_options(const char *bytes, size_t size) {
+  TRY(refuse_forked_child());
+  const Text *options;
+  TRY(options_intern(engine_is_started() ? devices[0].plugin : NULL, bytes, size, &options));
   for (int index = 0; index < device_count; index++) {
-    TRY(allow_excess_precision_on(index, allows));
+    TRY(switch_options_on(index, options));
   }
-  allows_excess_precision = allows;
+  compile_options = options;
   return NULL;
+}
+
+bool engine_is_building(void) { return builds_are_running(); }
+
+Status engine_start_profiler(const char *options, size_t size, void **out_session) {
+  TRY(refuse_forked_child());
+  return plugin_start_profiler(devices[0].plugin, options, size, out_session);
+}
+
+Status engine_stop_profiler(void *session, Text *out_trace) {
+  TRY(refuse_forked_child());
+  return plugin_stop_profiler(devices[0].plugin, session, out_trace);
 }
 
 Status engine_memory(int device_index, MemoryReset reset, MemoryUse *out_use) {

@@ -4,6 +4,7 @@
 #include <stddef.h>
 
 #include "base/status.h"
+#include "engine/journal.h"
 #include "ops/call.h"
 #include "pjrt/platform.h"
 
@@ -16,6 +17,9 @@ typedef struct {
   // Asked about ten times a second while a call waits, on the caller's thread and under no lock. It
   // may use the engine. If it says yes, the call returns STATUS_INTERRUPTED. May be NULL.
   bool (*should_stop)(void);
+  // Asked likewise for each call's origin, while the journal wants them. If it is negative, the
+  // call asks `should_stop`.
+  int (*locate)(void);
 } EngineOptions;
 
 // Must succeed once before any call that takes a device or a storage. Later calls do nothing.
@@ -33,9 +37,15 @@ Mode engine_mode(void);
 enum { PRECISION_AS_CALLED = -1 };
 void engine_set_precision(int precision);
 int engine_precision(void);
-// Lets fused operators skip roundings. What is recorded already is launched under the old setting.
-Status engine_allow_excess_precision(bool allows);
-bool engine_allows_excess_precision(void);
+// A serialised xla.CompileOptionsProto, which is merged into the defaults. What is recorded already
+// is launched under the old one. After the start, options that the plugin refuses change nothing.
+Status engine_set_compile_options(const char *bytes, size_t size);
+bool engine_is_building(void);
+// As plugin_start_profiler and plugin_stop_profiler. Valid after the start.
+Status engine_start_profiler(const char *options, size_t size, void **out_session);
+Status engine_stop_profiler(void *session, Text *out_trace);
+// False for the types that a TPU only approximates. Valid after the start.
+bool engine_computes_with(DType dtype);
 
 #define COUNTERS(X)                             \
   X(COMPILES, "compiles")                       \
@@ -90,10 +100,11 @@ void outcome_release(Outcome *outcome);
 // Records a call, whose tensors are all on that device. STATUS_DECLINED leaves everything as it
 // was.
 Status engine_record(int device_index, const Call *call, Outcome *out_outcome);
-// A region of a compiled graph is a call of operator_for_regions, which is declined until it has been
-// captured for that signature: the calls that this thread makes between these two, on stand-ins for
-// its tensors and scalars, are joined into one. At the end, `inputs` goes on with its integers and a key for each draw.
-// An exact region has its numbers compiled in, and is never padded.
+// A region of a compiled graph is a call of operator_for_regions, which is declined until it has
+// been captured for that signature: the calls that this thread makes between these two, on
+// stand-ins for its tensors and scalars, are joined into one. At the end, `inputs` goes on with its
+// integers and a key for each draw. An exact region has its numbers compiled in, and is never
+// padded.
 Status engine_begin_capture(int device_index, const Call *inputs, Outcome *out_stand_ins);
 Status engine_end_capture(int device_index, const Call *inputs, const Argument *results,
                           int result_count, bool is_exact);

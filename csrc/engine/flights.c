@@ -15,7 +15,10 @@ static Status wait_until_done(const Plugin *plugin, Flight *flight) {
     flight->is_watched = plugin_post_when_done(plugin, flight->done, &flight->finished);
   }
   if (flight->is_watched) {
-    TRY(wait_for_post(&flight->finished));
+    int64_t began = journal_begin();
+    Status pause = wait_for_post(&flight->finished);
+    journal_add(began, "wait", "", 0);
+    TRY(pause);
     sem_destroy(&flight->finished);
     flight->is_watched = false;
   }
@@ -75,8 +78,10 @@ Status flights_launch(Device *device, Program *program, Buffer *const *arguments
     TRY(land_oldest(device));
   }
   Flight *flight = flight_numbered(flights, flights->launched + 1);
+  int64_t began = journal_begin();
   TRY(plugin_launch(device->plugin, device->index, program->executable, arguments, argument_count,
                     out_results, &flight->done));
+  journal_add(began, "launch", "", program->memory_need);
   flight->bytes = program->memory_need + freed_bytes;
   flights->bytes += flight->bytes;
   device->memory.peak_with_temporaries = MAX(device->memory.peak_with_temporaries,

@@ -13,7 +13,8 @@ static Status repad(Device *device, Value *value, const Padding *wanted) {
   graph_output(&g, padding_convert(&g, buffer, &value->shape, current, wanted));
   Program *program = NULL;
   if (!g.status) {
-    graph_absorb(&g, program_find(device, &g, &(int){NOT_DONATED}, &program));
+    graph_absorb(&g, program_find(device, &g, &(int){NOT_DONATED}, (Cause){journal_origin(), true},
+                                  &program));
   }
   TRY(graph_finish(&g));
   Buffer *repadded;

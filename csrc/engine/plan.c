@@ -115,6 +115,18 @@ static void choose_donations(Graph *g, const Segment *segment, Plan *plan, int *
   free(positions);
 }
 
+// The first call with a new signature is the likeliest reason for a new program.
+static Cause cause_of(const Device *device, const Segment *segment, size_t known_structures) {
+  const Entry *entries = device->tape.entries.items + device->tape.cut.entries;
+  size_t blamed = 0;
+  while (blamed < segment->span.entries && !entries[blamed].is_novel) {
+    blamed++;
+  }
+  bool is_exact = entries->fragment && entries->fragment->exact_region;
+  return (Cause){entries[blamed < segment->span.entries ? blamed : 0].origin,
+                 !is_exact && device->histories.count == known_structures};
+}
+
 // Replaces `*g` with what a pass made of it.
 static void replace(Graph *g, Graph *next) {
   graph_free(g);
@@ -131,7 +143,9 @@ Status plan_build(Device *device, const Segment *segment, Plan *out_plan) {
   if (g.status || !g.outputs.count) {
     return graph_finish(&g);
   }
+  size_t known_structures = device->histories.count;
   pad_graph(&next, device, &g, segment, out_plan);
+  Cause cause = cause_of(device, segment, known_structures);
   replace(&g, &next);
   if (device->platform == PLATFORM_CPU) {
     graph_tune_for_cpu(&next, &g);
@@ -142,7 +156,7 @@ Status plan_build(Device *device, const Segment *segment, Plan *out_plan) {
   int *donations = graph_scratch(&g, out_plan->inputs.count + 1, sizeof *donations);
   choose_donations(&g, segment, out_plan, donations);
   if (!g.status) {
-    graph_absorb(&g, program_find(device, &g, donations, &out_plan->program));
+    graph_absorb(&g, program_find(device, &g, donations, cause, &out_plan->program));
   }
   free(donations);
   return graph_finish(&g);

@@ -7,10 +7,8 @@
 enum { MAX_PROGRAMS = 2048, MAX_PROGRAM_NODES = 200000 };
 
 static Status add_program(Device *device, const Graph *g, const int *donations, const Key *key,
-                          Program **out_program) {
-  BuildOrder order = {device->plugin, device->disk_cache,
-                      .allows_excess_precision = device->allows_excess_precision};
-  Status status = print_stablehlo(g, donations, &order.stablehlo);
+                          BuildOrder order, Program **out_program) {
+  Status status = print_stablehlo(g, donations, journal_print_location, &order.stablehlo);
   if (status) {
     text_free(&order.stablehlo);
     return status;
@@ -28,17 +26,20 @@ static Status add_program(Device *device, const Graph *g, const int *donations, 
   return NULL;
 }
 
-Status program_find(Device *device, const Graph *g, const int *donations, Program **out_program) {
+Status program_find(Device *device, const Graph *g, const int *donations, Cause cause,
+                    Program **out_program) {
+  BuildOrder order = {device->plugin, device->disk_cache, .settings = {device->compile_options},
+                      .cause = cause};
   Key key = {0};
-  key_add(&key, device->allows_excess_precision);
+  key_add(&key, (uintptr_t)device->compile_options);
   graph_add_to_key(g, &key);
-  for (Ref ref = 1, count = 0; ref < graph_end(g); ref++) {
+  for (Ref ref = 1; ref < graph_end(g); ref++) {
     if (graph_node(g, ref)->opcode == IR_PARAMETER) {
-      key_add(&key, (uint64_t)donations[count++]);
+      key_add(&key, (uint64_t)donations[order.settings.argument_count++]);
     }
   }
   *out_program = table_find(&device->programs, &key);
-  Status status = *out_program ? NULL : add_program(device, g, donations, &key, out_program);
+  Status status = *out_program ? NULL : add_program(device, g, donations, &key, order, out_program);
   free(key.words.items);
   return status;
 }

@@ -14,7 +14,8 @@ typedef struct {
 
 // `donations` is as for print_stablehlo. A new program's build starts here, and is not waited for.
 // The program stays valid until programs_evict.
-Status program_find(Device *device, const Graph *g, const int *donations, Program **out_program);
+Status program_find(Device *device, const Graph *g, const int *donations, Cause cause,
+                    Program **out_program);
 // May pause.
 Status program_wait(Program *program);
 bool programs_are_over_bound(const Device *device);

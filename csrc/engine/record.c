@@ -5,11 +5,12 @@
 #include "engine/capture.h"
 #include "engine/device.h"
 
-static Status find_fragment(Device *device, const Call *call, const Fragment **out_fragment) {
+static Status find_fragment(Device *device, const Call *call, Entry *entry) {
   key_clear(&device->key);
   call_add_signature(call, &device->key);
-  *out_fragment = table_find(&device->fragments, &device->key);
-  if (*out_fragment) {
+  entry->fragment = table_find(&device->fragments, &device->key);
+  entry->is_novel = !entry->fragment;
+  if (entry->fragment) {
     return NULL;
   }
   if (call->op == operator_for_regions()) {
@@ -17,7 +18,13 @@ static Status find_fragment(Device *device, const Call *call, const Fragment **o
   }
   Fragment lowered;
   TRY(fragment_lower(call, &lowered));
-  return device_add_fragment(device, call, &lowered, out_fragment);
+  for (Ref ref = 1; ref < graph_end(&lowered.graph); ref++) {
+    if (!engine_computes_with(graph_node(&lowered.graph, ref)->dtype)) {
+      fragment_free(&lowered);
+      return status_new(STATUS_DECLINED, "it needs float64");
+    }
+  }
+  return device_add_fragment(device, call, &lowered, &entry->fragment);
 }
 
 // Storages that PyTorch made as bytes, as torch.load does, take a dtype at their first use.
@@ -64,8 +71,8 @@ static Status push_fault(Device *device, const Fragment *fragment, bool overwrit
   Value *fault = storage_value(device, capture_fault_storage(device));
   bool is_read = fragment->reads[fragment->tensor_count];
   if (is_read && fault->state == VALUE_UNSET) {
-    device->no_fault =
-        device->no_fault ? device->no_fault : value_new(device, VALUE_UNSET, DTYPE_I32, &(Shape){0});
+    device->no_fault = device->no_fault ? device->no_fault
+                                        : value_new(device, VALUE_UNSET, DTYPE_I32, &(Shape){0});
     fault = device->no_fault;
     TRY(fault ? NULL : STATUS_NO_HOST_MEMORY);
     TRY(fault->state == VALUE_UNSET ? value_receive(device, fault, &(int32_t){0}) : NULL);
@@ -161,7 +168,8 @@ static void publish_writes(Device *device, const Call *call, const Entry *entry,
     }
   }
   if (entry->fragment->can_fault) {
-    storage_set_value(device, capture_fault_storage(device), value_retain(uses[entry->use_count - 1].value));
+    storage_set_value(device, capture_fault_storage(device),
+                      value_retain(uses[entry->use_count - 1].value));
   }
 }
 
@@ -186,7 +194,8 @@ static bool share_instead(Device *device, const Call *call, const Entry *entry, 
   return true;
 }
 
-static Status append(Device *device, const Call *call, const Fragment *fragment, Outcome *outcome) {
+static Status append(Device *device, const Call *call, Entry entry, Outcome *outcome) {
+  const Fragment *fragment = entry.fragment;
   Tape *tape = &device->tape;
   size_t tensors = fragment->tensor_count;
   if (!VECTOR_RESERVE(tape->entries, 1) ||
@@ -197,7 +206,6 @@ static Status append(Device *device, const Call *call, const Fragment *fragment,
   size_t first_use = tape->uses.count;
   size_t first_scalar = tape->scalars.count;
   const Use *uses = tape->uses.items + first_use;
-  Entry entry = {.fragment = fragment};
   Status status = push_inputs(device, call, &entry);
   status = status ? status : push_outputs(device, call, fragment, outcome);
   entry.use_count = (int)(tape->uses.count - first_use);
@@ -220,13 +228,14 @@ static Status append(Device *device, const Call *call, const Fragment *fragment,
 Status record_call(Device *device, const Call *call, Outcome *out_outcome) {
   TRY(device_trim_caches(device));
   TRY(adopt_dtypes(device, call));
-  const Fragment *fragment;
-  TRY(find_fragment(device, call, &fragment));
+  Entry entry = {.origin = journal_origin()};
+  TRY(find_fragment(device, call, &entry));
+  const Fragment *fragment = entry.fragment;
   TRY(bounds_check(fragment, call));
   if (fragment->writes && writes_a_storage_twice(device, call, fragment)) {
     return status_new(STATUS_DECLINED, "two written tensors share a storage");
   }
-  Status status = append(device, call, fragment, out_outcome);
+  Status status = append(device, call, entry, out_outcome);
   if (status) {
     outcome_release(out_outcome);
   }

@@ -24,7 +24,8 @@ static bool note_use(Segment *segment, uint64_t serial, Value *value) {
 static void scan(Device *device, Segment *segment) {
   Key *key = &device->key;
   key_clear(key);
-  key_add(key, segment->span.entries << 1 | device->allows_excess_precision);
+  key_add(key, segment->span.entries << 1 | segment->is_located);
+  key_add(key, (uintptr_t)device->compile_options);
   uint64_t serial = ++device->segments.serial;
   const Tape *tape = &device->tape;
   const Use *use = tape->uses.items + tape->cut.uses;
@@ -33,8 +34,8 @@ static void scan(Device *device, Segment *segment) {
     segment->span.uses += entry->use_count;
     segment->span.scalars += entry->scalar_count;
     key_add(key, (uintptr_t)entry->fragment);
-    if (!entry->fragment) {
-      key_add(key, entry->scalar_count);
+    if (!entry->fragment || segment->is_located) {
+      key_add(key, (uint64_t)entry->origin << 32 | (unsigned)entry->scalar_count);
     }
     for (int j = 0; j < entry->use_count; j++, use++) {
       if (entry->fragment && use->value) {
@@ -113,7 +114,9 @@ bool segments_add(Device *device, size_t entry_count) {
   Tape *tape = &device->tape;
   Segments *segments = &device->segments;
   Segment *segment = &segments->items[segments->end++];
-  *segment = (Segment){.span = {entry_count}, .values = segment->values};
+  *segment = (Segment){.span = {entry_count},
+                       .values = segment->values,
+                       .is_located = journal_level() == JOURNAL_LOCATIONS};
   segment->values.count = 0;
   segment->failure = find_plan(device, segment);
   bool waits = !segment->failure && segments->end < MAX_WAITING_SEGMENTS &&

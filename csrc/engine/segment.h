@@ -11,6 +11,7 @@ typedef struct {
   const struct Plan *plan;
   Status failure;  // Why it has no plan.
   bool has_promised;
+  bool is_located;  // Whether its program is to carry source lines.
 } Segment;
 
 // Those that have been cut and not launched. They are launched in order until none is left.

@@ -219,7 +219,8 @@ static void follow_concatenation(const Sizing *s, Ref ref) {
     return;
   }
   if (first && !first->exact && node->operand_count == 2 && ir_size(g, parts[1], axis) == 1 &&
-      graph_node(g, graph_before_reshape(g, parts[0]))->opcode == IR_PARAMETER && is_output(g, ref)) {
+      graph_node(g, graph_before_reshape(g, parts[0]))->opcode == IR_PARAMETER &&
+      is_output(g, ref)) {
     evidence_for(s, whole)->growing = true;
     pad(s, whole);
     first->moving = true;

@@ -14,6 +14,8 @@ typedef struct {
 typedef struct {
   const Fragment *fragment;  // NULL once cancelled.
   int use_count, scalar_count, call_scalar_count;
+  int origin;
+  bool is_novel;        // Whether its signature was new.
   uint64_t context;     // A hash of the latest few operators.
   int crossing_change;  // Of the number of values that a cut would cross, from before it to after.
 } Entry;

@@ -97,6 +97,7 @@ Status storage_new(Device *device, ValueState state, DType dtype, const Shape *s
                        .device = device->index,
                        .bytes = bytes,
                        .address = reserve_address(device, bytes),
+                       .origin = journal_origin(),
                        .older = device->newest_storage};
   if (storage->older) {
     storage->older->newer = storage;

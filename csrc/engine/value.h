@@ -41,6 +41,7 @@ struct Storage {
   int device;
   int64_t bytes;
   uintptr_t address;
+  int origin;
   bool is_stand_in;  // For an input of a capture.
   // Scratch for whoever holds this serial number, to tell the storages that it has met.
   uint64_t marked_by;

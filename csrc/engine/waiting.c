@@ -1,7 +1,5 @@
 #include "engine/waiting.h"
 
-#include <time.h>
-
 #include "base/vector.h"
 
 enum { SECOND = 1000000000, PAUSE_PERIOD = SECOND / 10 };
@@ -9,7 +7,7 @@ enum { SECOND = 1000000000, PAUSE_PERIOD = SECOND / 10 };
 // It spans calls, so that a long run of short waits pauses too.
 static _Thread_local int64_t next_pause;
 
-static int64_t read_clock(clockid_t clock) {
+int64_t read_clock(clockid_t clock) {
   struct timespec now;
   clock_gettime(clock, &now);
   return now.tv_sec * SECOND + now.tv_nsec;

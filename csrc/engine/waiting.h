@@ -7,6 +7,7 @@
 #include <semaphore.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <time.h>
 
 #include "base/status.h"
 
@@ -16,4 +17,6 @@ static inline bool is_pause(const Failure *status) {
 
 Status wait_for_post(sem_t *semaphore);
 Status wait_for_lock(pthread_mutex_t *lock);
+// In nanoseconds.
+int64_t read_clock(clockid_t clock);
 int64_t monotonic_nanoseconds(void);

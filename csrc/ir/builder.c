@@ -113,6 +113,11 @@ Ref ir_convert(Graph *g, Ref x, DType dtype) {
 }
 
 Ref ir_bitcast(Graph *g, Ref x, DType dtype) {
+  // A TPU cannot bitcast 64 bits, and between integers a conversion does the same.
+  if (dtype_bytes(dtype) == dtype_bytes(ir_dtype(g, x)) && dtype_in(dtype, INTEGERS) &&
+      dtype_in(ir_dtype(g, x), INTEGERS)) {
+    return ir_convert(g, x, dtype);
+  }
   return ir_dtype(g, x) == dtype ? x : elementwise(g, IR_BITCAST, dtype, &x, 1);
 }
 

@@ -74,6 +74,7 @@ Ref graph_emit(Graph *g, Node node, const Ref *operands) {
   if (g->nodes.count == 0) {
     g->nodes.items[g->nodes.count++] = absent_node;
   }
+  node.origin = g->origin;
   node.first_operand = (int32_t)g->operands.count;
   for (int i = 0; i < node.operand_count; i++) {
     g->operands.items[g->operands.count++] = operands[i];
@@ -112,6 +113,7 @@ void graph_add_to_key(const Graph *g, Key *key) {
     key_add(key, (uint64_t)node->operand_count << 32 | node->opcode << 16 | node->dtype << 8 |
                      (unsigned)node->shape.rank);
     key_add_all(key, node->shape.sizes, node->shape.rank);
+    key_add(key, node->origin);
     if (node->opcode == IR_CONSTANT) {
       key_add(key, number_bits(node->number, node->dtype));
     } else if (ir_primitives[node->opcode].form == FORM_STRUCTURAL) {

@@ -160,6 +160,7 @@ typedef struct {
   Opcode opcode;
   DType dtype;
   int32_t operand_count, first_operand;
+  int32_t origin;  // Numbers a line of the user's source, or is zero.
   Shape shape;
   Attributes attributes;
   Number number;  // CONSTANT, NUMBER.
@@ -171,6 +172,7 @@ typedef struct {
   VECTOR(Ref) operands;
   VECTOR(Ref) outputs;
   Status status;
+  int32_t origin;  // Of the nodes that are emitted now.
 } Graph;
 
 void graph_free(Graph *g);

@@ -12,6 +12,7 @@ enum { MAX_LOOP_DEPTH = 4 };
 typedef struct {
   const Graph *g;
   Text *out;
+  void (*print_location)(int origin, Text *out);
   // A node that depends on a loop's variables waits in that loop's body until the loop closes.
   Text bodies[MAX_LOOP_DEPTH + 1];
   int open_loops;
@@ -395,6 +396,16 @@ static void print_node(Printer *p) {
   }
 }
 
+static void print_located_node(Printer *p) {
+  size_t before = p->out->bytes.count;
+  print_node(p);
+  if (p->node->origin && p->out->bytes.count > before) {
+    p->out->bytes.count--;  // The line's end.
+    p->print_location(p->node->origin, p->out);
+    PRINT("\n");
+  }
+}
+
 // The depth of the loop in whose body a node belongs.
 static int loop_depth(Printer *p, const int *depths) {
   switch (p->node->opcode) {
@@ -422,7 +433,7 @@ static Status print_nodes(Printer *p) {
       status = status_new(STATUS_FAILED, "loops nest more than %d deep", MAX_LOOP_DEPTH);
     } else {
       p->out = depth ? &p->bodies[depth] : function;
-      print_node(p);
+      print_located_node(p);
     }
   }
   p->out = function;
@@ -434,8 +445,9 @@ static Status print_nodes(Printer *p) {
   return status;
 }
 
-Status print_stablehlo(const Graph *g, const int *donations, Text *out) {
-  Printer *p = &(Printer){.g = g, .out = out};
+Status print_stablehlo(const Graph *g, const int *donations, void (*print_location)(int, Text *),
+                       Text *out) {
+  Printer *p = &(Printer){.g = g, .out = out, .print_location = print_location};
   PRINT("module @torch_tpu {\nfunc.func @main(");
   for (Ref ref = 1, count = 0; ref < graph_end(g); ref++) {
     if (graph_node(g, ref)->opcode == IR_PARAMETER) {

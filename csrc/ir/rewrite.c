@@ -7,6 +7,8 @@ void graph_rewrite(Graph *g, const Graph *source, Ref (*replace)(Rewrite *, Ref)
   }
   Rewrite rewrite = {g, source, graph_scratch(g, source->nodes.count, sizeof(Ref)), context};
   for (Ref ref = 1; !g->status && ref < graph_end(source); ref++) {
+    int32_t origin = graph_node(source, ref)->origin;
+    g->origin = origin ? origin : g->origin;
     rewrite.map[ref] = replace(&rewrite, ref);
   }
   for (size_t i = 0; i < source->outputs.count; i++) {

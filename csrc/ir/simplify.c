@@ -131,6 +131,10 @@ Ref simplify_node(Graph *g, const Node *node, const Ref *operands) {
     case IR_REDUCE: return keeps_shape ? x : NO_NODE;
     case IR_CONCATENATE: return node->operand_count == 1 ? x : NO_NODE;
     case IR_CONVERT:
+      // torch.compile passes Python's floats as tensors of float64, which the host can round.
+      if (input->opcode == IR_SCALAR && input->dtype == DTYPE_F64 && node->dtype == DTYPE_F32) {
+        return ir_scalar(g, DTYPE_F32, input->attributes.slot);
+      }
       // XLA takes a product with a converted false for zero, even if the other factor is NaN.
       return input->dtype == DTYPE_BOOL && dtype_in(node->dtype, INEXACT)
                  ? ir_convert(g, ir_convert(g, x, DTYPE_I32), node->dtype)

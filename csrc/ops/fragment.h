@@ -47,7 +47,7 @@ typedef struct {
   // A captured graph takes the fault code so far as a parameter, and guards its own writes.
   bool is_joined;
   int64_t exact_region;  // If not zero, it is never padded, and is kept until that region is gone.
-  int copied_tensor;  // If the one result is just this tensor's elements. Otherwise -1.
+  int copied_tensor;     // If the one result is just this tensor's elements. Otherwise -1.
   int result_count;
   FragmentResult *results;
   VECTOR(Bounds) bounds;

@@ -159,9 +159,14 @@ static void lower_index_write(Lowering *l) {
                     : ir_scatter(g, combiner_for(l->op->opcode, dtype), s.x, s.indices, source, 0);
   // One row, as of a cache, needs no transposes. The scatter has checked the shapes.
   if (!adds && !is_given(l, REDUCTION) && ir_size(g, s.indices, 0) == 1 && ir_size(g, s.x, 0)) {
-    Ref last = ir_subtract(g, ir_count(g, ir_dtype(g, s.indices), s.x, axis_set(0)), ir_like(g, s.indices, 1));
-    Ref row = ir_minimum(g, ir_maximum(g, ir_reshape(g, s.indices, (Shape){0}), ir_like(g, last, 0)), last);
-    result_shaped_as(l, ir_update(g, ir_move_axis(g, s.x, 0, s.axis), ir_move_axis(g, source, 0, s.axis), s.axis, row), 0);
+    Ref last = ir_subtract(g, ir_count(g, ir_dtype(g, s.indices), s.x, axis_set(0)),
+                           ir_like(g, s.indices, 1));
+    Ref row = ir_minimum(
+        g, ir_maximum(g, ir_reshape(g, s.indices, (Shape){0}), ir_like(g, last, 0)), last);
+    result_shaped_as(l,
+                     ir_update(g, ir_move_axis(g, s.x, 0, s.axis),
+                               ir_move_axis(g, source, 0, s.axis), s.axis, row),
+                     0);
     return;
   }
   result_shaped_as(l, ir_move_axis(g, written, 0, s.axis), 0);

@@ -254,8 +254,8 @@ static void lower_layer(Lowering *l) {
   Ref x = wide_tensor(l, SERIES);
   Ref weight = wide_tensor(l, HIDDEN_WEIGHT);
   int64_t width = ir_size(g, weight, 1);
-  Ref inputs = ir_add(g, contract(l, x, 2, wide_tensor(l, INPUT_WEIGHT), 1, 0),
-                      wide_tensor(l, FIRST_BIAS));
+  Ref inputs =
+      ir_add(g, contract(l, x, 2, wide_tensor(l, INPUT_WEIGHT), 1, 0), wide_tensor(l, FIRST_BIAS));
   Ref bias = wide_tensor(l, SECOND_BIAS);
   Ref initial[] = {wide_tensor(l, FIRST_HIDDEN), wide_tensor(l, FIRST_CELL),
                    zero_series(g, x, width), zero_series(g, x, workspaces[kind].pieces * width)};

@@ -10,7 +10,6 @@ struct Plugin {
   Platform platform;
   PJRT_Client *client;
   PJRT_Device *const *devices;
-  Text compile_options[2];  // Without and with excess precision.
   Text device_kind;
   Text fingerprint;
 };

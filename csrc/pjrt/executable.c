@@ -1,6 +1,7 @@
 #include "pjrt/api.h"
+#include "pjrt/options.h"
 
-Status plugin_compile(const Plugin *plugin, const Text *stablehlo, bool allows_excess_precision,
+Status plugin_compile(const Plugin *plugin, const Text *stablehlo, CompileSettings settings,
                       Executable **out_executable) {
   static const char format[] = "mlir";
   PJRT_Program program = {.struct_size = PJRT_Program_STRUCT_SIZE,
@@ -8,12 +9,14 @@ Status plugin_compile(const Plugin *plugin, const Text *stablehlo, bool allows_e
                           .code_size = stablehlo->bytes.count,
                           .format = format,
                           .format_size = strlen(format)};
-  const Text *options = &plugin->compile_options[allows_excess_precision];
+  Text options = {0};
+  compile_options_write(plugin->platform, settings, &options);
   ARGUMENTS(compile, Client_Compile, .client = plugin->client, .program = &program,
-            .compile_options = options->bytes.items, .compile_options_size = options->bytes.count);
-  TRY(CALL(plugin, Client_Compile, compile));
-  *out_executable = compile.executable;
-  return NULL;
+            .compile_options = options.bytes.items, .compile_options_size = options.bytes.count);
+  Status status = options.failed ? STATUS_NO_HOST_MEMORY : CALL(plugin, Client_Compile, compile);
+  text_free(&options);
+  *out_executable = status ? NULL : compile.executable;
+  return status;
 }
 
 // PJRT answers questions about an executable through a second handle.

@@ -65,18 +65,42 @@ static PJRT_NamedValue named(const char *name, PJRT_NamedValue_Type type) {
                            .value_size = 1};
 }
 
-static Status create_client(Plugin *plugin, Platform platform, int device_count) {
-  PJRT_NamedValue option = {0};
-  if (platform == PLATFORM_CUDA) {
-    option = named("preallocate", PJRT_NamedValue_kBool);
-    option.bool_value = false;
-  } else if (platform == PLATFORM_CPU) {
-    option = named("cpu_device_count", PJRT_NamedValue_kInt64);
-    option.int64_value = device_count;
+static PJRT_NamedValue integer_option(const char *name, int64_t value) {
+  PJRT_NamedValue option = named(name, PJRT_NamedValue_kInt64);
+  option.int64_value = value;
+  return option;
+}
+
+static PJRT_NamedValue text_option(const char *name, const char *value) {
+  PJRT_NamedValue option = named(name, PJRT_NamedValue_kString);
+  option.string_value = value ? value : "";
+  option.value_size = strlen(option.string_value);
+  return option;
+}
+
+enum { MAX_OPTIONS = 4, MOST_COMPUTATIONS_IN_FLIGHT = 32 };
+
+static size_t choose_options(Platform platform, int device_count, PJRT_NamedValue *out_options) {
+  if (platform != PLATFORM_TPU) {
+    *out_options = platform == PLATFORM_CPU ? integer_option("cpu_device_count", device_count)
+                                            : named("preallocate", PJRT_NamedValue_kBool);
+    return 1;
   }
+  const char *premapped = getenv("TPU_PREMAPPED_BUFFER_SIZE");
+  out_options[0] = text_option("ml_framework_name", getenv("TPU_ML_PLATFORM"));
+  out_options[1] = text_option("ml_framework_version", getenv("TPU_ML_PLATFORM_VERSION"));
+  out_options[2] = integer_option("max_inflight_computations", MOST_COMPUTATIONS_IN_FLIGHT);
+  out_options[3] =
+      integer_option("premapped_buffer_size", premapped ? strtoll(premapped, NULL, 10) : 0);
+  return premapped ? MAX_OPTIONS : MAX_OPTIONS - 1;
+}
+
+static Status create_client(Plugin *plugin, int device_count) {
   ARGUMENTS(initialize, Plugin_Initialize, );
   TRY(CALL(plugin, Plugin_Initialize, initialize));
-  ARGUMENTS(create, Client_Create, .create_options = &option, .num_options = option.name != NULL);
+  PJRT_NamedValue options[MAX_OPTIONS];
+  ARGUMENTS(create, Client_Create, .create_options = options,
+            .num_options = choose_options(plugin->platform, device_count, options));
   TRY(CALL(plugin, Client_Create, create));
   plugin->client = create.client;
   ARGUMENTS(devices, Client_AddressableDevices, .client = plugin->client);
@@ -91,18 +115,18 @@ static Status create_client(Plugin *plugin, Platform platform, int device_count)
 
 // The CPU plugin's threads inherit this thread's policy. As batch threads they get the same share
 // of the cores, but waking one no longer preempts the thread that is recording their next program.
-static Status create_polite_client(Plugin *plugin, Platform platform, int device_count) {
+static Status create_polite_client(Plugin *plugin, int device_count) {
   const struct sched_param plain = {0};
-  bool is_switched = platform == PLATFORM_CPU && sched_getscheduler(0) == SCHED_OTHER &&
+  bool is_switched = plugin->platform == PLATFORM_CPU && sched_getscheduler(0) == SCHED_OTHER &&
                      sched_setscheduler(0, SCHED_BATCH, &plain) == 0;
-  Status status = create_client(plugin, platform, device_count);
+  Status status = create_client(plugin, device_count);
   if (is_switched) {
     sched_setscheduler(0, SCHED_OTHER, &plain);
   }
   return status;
 }
 
-static Status take_fingerprint(Plugin *plugin, Platform platform, const char *path) {
+static Status take_fingerprint(Plugin *plugin, const char *path) {
   ARGUMENTS(version, Client_PlatformVersion, .client = plugin->client);
   TRY(CALL(plugin, Client_PlatformVersion, version));
   ARGUMENTS(device, Device_GetDescription, .device = plugin->devices[0]);
@@ -121,23 +145,18 @@ static Status take_fingerprint(Plugin *plugin, Platform platform, const char *pa
     const char *flags = getenv(flag_variables[i]);
     text_print(out, "%s\n", flags ? flags : "");
   }
-  if (platform == PLATFORM_CPU) {
+  if (plugin->platform == PLATFORM_CPU) {
     host_describe_processor(out);
   }
-  compile_options_write(platform, false, out);
+  compile_options_write(plugin->platform, (CompileSettings){0}, out);
   text_print(&plugin->device_kind, "%.*s", (int)kind.device_kind_size, kind.device_kind);
   return out->failed || plugin->device_kind.failed ? STATUS_NO_HOST_MEMORY : NULL;
 }
 
-static Status start(Plugin *plugin, Platform platform, const char *path, int device_count) {
-  plugin->platform = platform;
-  TRY(load_api(platform, path, &plugin->api));
-  TRY(create_polite_client(plugin, platform, device_count));
-  for (size_t i = 0; i < COUNT_OF(plugin->compile_options); i++) {
-    compile_options_write(platform, i, &plugin->compile_options[i]);
-    TRY(plugin->compile_options[i].failed ? STATUS_NO_HOST_MEMORY : NULL);
-  }
-  return take_fingerprint(plugin, platform, path);
+static Status start(Plugin *plugin, const char *path, int device_count) {
+  TRY(load_api(plugin->platform, path, &plugin->api));
+  TRY(create_polite_client(plugin, device_count));
+  return take_fingerprint(plugin, path);
 }
 
 Status plugin_open(Platform platform, const char *path, int device_count, Plugin **out_plugin) {
@@ -145,7 +164,8 @@ Status plugin_open(Platform platform, const char *path, int device_count, Plugin
   if (!plugin) {
     return STATUS_NO_HOST_MEMORY;
   }
-  Status cause = start(plugin, platform, path, device_count);
+  plugin->platform = platform;
+  Status cause = start(plugin, path, device_count);
   if (!cause) {
     *out_plugin = plugin;
     return NULL;
@@ -155,8 +175,6 @@ Status plugin_open(Platform platform, const char *path, int device_count, Plugin
   status_free(cause);
   text_free(&plugin->fingerprint);
   text_free(&plugin->device_kind);
-  text_free(&plugin->compile_options[0]);
-  text_free(&plugin->compile_options[1]);
   free(plugin);
   return status;
 }

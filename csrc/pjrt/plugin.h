@@ -34,7 +34,12 @@ Status plugin_download(const Plugin *plugin, Buffer *buffer, int rank, void *out
 // May wait for launches that use the buffer.
 void plugin_free_buffer(const Plugin *plugin, Buffer *buffer);
 
-Status plugin_compile(const Plugin *plugin, const Text *stablehlo, bool allows_excess_precision,
+typedef struct {
+  const Text *options;  // A serialised xla.CompileOptionsProto to merge into the defaults, or NULL.
+  int argument_count;
+} CompileSettings;
+
+Status plugin_compile(const Plugin *plugin, const Text *stablehlo, CompileSettings settings,
                       Executable **out_executable);
 Status plugin_serialize(const Plugin *plugin, Executable *executable, Text *out_bytes);
 Status plugin_deserialize(const Plugin *plugin, const Text *bytes, Executable **out_executable);
@@ -51,3 +56,9 @@ bool plugin_is_done(const Plugin *plugin, Event *event);
 bool plugin_post_when_done(const Plugin *plugin, Event *event, sem_t *semaphore);
 // Frees the event.
 Status plugin_wait(const Plugin *plugin, Event *event);
+
+// `options` is a serialised ProfileOptions. The session is NULL if the plugin has no profiler.
+Status plugin_start_profiler(const Plugin *plugin, const char *options, size_t options_size,
+                             void **out_session);
+// Ends the session, and appends a serialised XSpace.
+Status plugin_stop_profiler(const Plugin *plugin, void *session, Text *out_trace);

@@ -1,15 +1,13 @@
 """Which accelerators the machine has."""
 
+import contextlib
 import enum
 import itertools
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
-
-PCI_DEVICES = Path("/sys/bus/pci/devices")
-DEVICE_FILES = Path("/dev")
+ROOT = Path("/")
 
 _GOOGLE = "0x1ae0"
 
@@ -49,27 +47,52 @@ _CHIPS = {
 }
 
 
-def tpu_chips() -> list[Chip]:
-    """The kind of each TPU device on the PCI bus."""
-    ids = (
-        vendor.with_name("device").read_text().strip()
-        for vendor in PCI_DEVICES.glob("*/vendor")
-        if vendor.read_text().strip() == _GOOGLE
-    )
-    return [_CHIPS[pci_id] for pci_id in ids if pci_id in _CHIPS]
+_OLDER_CHIPS = ("0x0027", "0x0056", "0x005e")
 
 
-def tpu_count() -> int:
-    return len(tpu_chips())
+class TpuDevice(NamedTuple):
+    chip: Chip
+    file: Path
+
+
+def _google_functions() -> list[tuple[Path, str]]:
+    """Each one's folder and id."""
+    found = []
+    for folder in sorted(ROOT.glob("sys/bus/pci/devices/*")):
+        with contextlib.suppress(OSError):
+            if (folder / "vendor").read_text().strip() == _GOOGLE:
+                found.append((folder, (folder / "device").read_text().strip()))
+    return found
+
+
+def has_tpu() -> bool:
+    """Also one that cannot be used, which must be an error and no quiet move to the CPU."""
+    return any(pci_id in (*_CHIPS, *_OLDER_CHIPS) for _, pci_id in _google_functions())
+
+
+def tpu_devices() -> list[TpuDevice]:
+    """Those that have a device file. A container sees the whole bus, but only its own files."""
+    devices = []
+    for folder, pci_id in _google_functions():
+        if pci_id in _OLDER_CHIPS:
+            raise RuntimeError(
+                "this TPU is older than v5e, the oldest that torch_tpu supports: use torch_xla, or set TORCH_TPU_PLATFORM=cpu"
+            )
+        file = ROOT / "dev/vfio" / (folder / "iommu_group").resolve().name
+        if pci_id in _CHIPS and file.exists():
+            devices.append(TpuDevice(_CHIPS[pci_id], file))
+    return devices
 
 
 def nvidia_gpu_count() -> int:
     """Counts the NVIDIA GPUs that this process may open."""
-    return len(list(DEVICE_FILES.glob("nvidia[0-9]*")))
+    return len(list(ROOT.glob("dev/nvidia[0-9]*")))
 
 
 def visible_nvidia_gpu_count() -> int:
     """Counts those that CUDA_VISIBLE_DEVICES leaves. CUDA stops at an index that is too high."""
+    import torch
+
     count = nvidia_gpu_count()
     names: Iterable[int | str] = torch.cuda._parse_visible_devices()[:count]
     return len(list(itertools.takewhile(lambda name: isinstance(name, str) or name < count, names)))
@@ -77,4 +100,4 @@ def visible_nvidia_gpu_count() -> int:
 
 def has_gpu() -> bool:
     """Whether there is a GPU from NVIDIA or AMD, or one that WSL passes through."""
-    return nvidia_gpu_count() > 0 or any((DEVICE_FILES / name).exists() for name in ("kfd", "dxg"))
+    return nvidia_gpu_count() > 0 or any((ROOT / "dev" / name).exists() for name in ("kfd", "dxg"))

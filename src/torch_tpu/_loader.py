@@ -22,7 +22,7 @@ from torch_tpu import (
 
 def _is_wanted() -> bool:
     # PyTorch has one accelerator a process, and ours would displace CUDA.
-    return _settings.is_platform_requested() or _hardware.tpu_count() > 0 or not _hardware.has_gpu()
+    return _settings.is_platform_requested() or _hardware.has_tpu() or not _hardware.has_gpu()
 
 
 class _Unusable(types.ModuleType):
@@ -56,10 +56,11 @@ def _device_module() -> types.ModuleType:
         return _Unusable(str(error))
     # With a bad setting the device still appears, so that its first use raises the cause and no
     # program moves to the CPU unnoticed.
-    device_count = 1
+    platform, device_count = "", 1
     with contextlib.suppress(ValueError, RuntimeError):
-        _, device_count = _runtime.devices()
-    if failure := library.torch_tpu_register(device_count):
+        platform, device_count = _runtime.devices()
+        library.torch_tpu_set_mode(_settings.eager_mode())
+    if failure := library.torch_tpu_register(device_count, platform == "tpu"):
         return _Unusable(failure.decode(errors="replace"))
     _native.register_callbacks(
         _runtime.start_runtime,

@@ -14,7 +14,7 @@ import torch_tpu
 _PREFIX = "_binding_torch_"
 # The result type, then the arguments'.
 _FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
-    "register": (c_char_p, [c_int]),
+    "register": (c_char_p, [c_int, c_bool]),
     "errors_raised": (c_int64, []),
     "is_started": (c_bool, []),
     "device_kind": (c_char_p, []),
@@ -22,7 +22,9 @@ _FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
     "mode": (c_int, []),
     "set_precision": (None, [c_int]),
     "precision": (c_int, []),
-    "allows_excess_precision": (c_bool, []),
+    "is_building": (c_bool, []),
+    "set_journal_level": (None, [c_int]),
+    "name_origin": (c_bool, [c_char_p, c_int]),
     "forget_region": (None, [c_int, c_int64]),
     "watch_signals": (None, [c_ulong]),
     "watch_backward": (None, [c_void_p, c_int]),

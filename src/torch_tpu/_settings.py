@@ -1,12 +1,12 @@
 """The environment variables, and what follows from them."""
 
-import importlib
 import importlib.util
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from torch_tpu import _hardware
+from torch_tpu import _hardware, _libtpu
 
 # In the order of the core's Platform.
 PLATFORMS = ("cpu", "cuda", "tpu")
@@ -46,33 +46,29 @@ def is_platform_requested() -> bool:
 
 
 def platform() -> str:
-    return _choice("TORCH_TPU_PLATFORM", PLATFORMS) or ("tpu" if _hardware.tpu_count() else "cpu")
+    return _choice("TORCH_TPU_PLATFORM", PLATFORMS) or ("tpu" if _hardware.has_tpu() else "cpu")
 
 
 def device_count(platform: str) -> int:
     if platform == "cpu":
         return _whole_number("TORCH_TPU_CPU_DEVICES", 1, 1, _MAX_CPU_DEVICES)
-    count = _hardware.tpu_count() if platform == "tpu" else _hardware.visible_nvidia_gpu_count()
-    if count == 0:
-        # Without a chip, libtpu would hang while it polls for one.
-        raise RuntimeError(
-            f"TORCH_TPU_PLATFORM is {platform!r}, but this machine has no "
-            f"{'TPU' if platform == 'tpu' else 'visible NVIDIA GPU'}"
-        )
-    return count
-
-
-def _libtpu_path() -> str:
-    if importlib.util.find_spec("libtpu") is None:
-        raise RuntimeError("this machine has a TPU, but libtpu is missing: install the 'tpu' extra")
-    return str(importlib.import_module("libtpu").get_library_path())
+    # Without a chip, libtpu would hang while it polls for one.
+    if platform == "tpu" and _hardware.has_tpu():
+        _libtpu.check_access()
+        return len(_hardware.tpu_devices())
+    if platform == "cuda" and (count := _hardware.visible_nvidia_gpu_count()):
+        return count
+    raise RuntimeError(
+        f"TORCH_TPU_PLATFORM is {platform!r}, but this machine has no "
+        f"{'TPU' if platform == 'tpu' else 'visible NVIDIA GPU'}"
+    )
 
 
 def plugin_path(platform: str) -> Path:
     if chosen := _text("TORCH_TPU_PLUGIN_PATH"):
         return Path(chosen).expanduser().absolute()
     if platform == "tpu":
-        return Path(_text("TPU_LIBRARY_PATH") or _libtpu_path())
+        return _libtpu.library_path()
     package, pattern, distribution = _PLUGIN_PACKAGES[platform]
     spec = importlib.util.find_spec(package)
     for folder in (spec and spec.submodule_search_locations) or []:
@@ -89,12 +85,30 @@ def cache_bytes() -> int:
 
 def cache_folder() -> Path | None:
     """Returns None if the disk cache is off, or has no home to live in."""
-    default = Path(_text("XDG_CACHE_HOME") or "~/.cache", "torch_tpu")
+    shared = _text("TORCH_TPU_TIER3_COMPILATION_CACHE_ROOT")
+    if "://" in shared:
+        logging.getLogger("torch_tpu").warning(
+            f"torch_tpu: the cache {shared} is no folder, and is not used. Mount it, and name its path."
+        )
+        shared = ""
+    default = shared or Path(_text("XDG_CACHE_HOME") or "~/.cache", "torch_tpu")
     try:
         folder = Path(_text("TORCH_TPU_CACHE_DIR") or default).expanduser()
     except RuntimeError:
         return None
     return folder if cache_bytes() else None
+
+
+def _switch(name: str, default: bool) -> bool:
+    on, off = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
+    value = _choice(name, on + off)
+    return value in on if value else default
+
+
+def eager_mode() -> int:
+    """The value of the torch.tpu.EagerMode to begin in."""
+    fuses = _switch("TORCH_TPU_DEFER_AND_FUSE", True)
+    return 2 if _switch("TORCH_TPU_LAUNCH_BLOCKING", False) else int(not fuses)
 
 
 def forbids_host_fallback() -> bool:

@@ -40,7 +40,12 @@ def assert_same(got, want):
         ("text-generation", SMOLLM, lambda: PROMPT, GREEDY),
         ("text-generation", "openai-community/gpt2", lambda: PROMPT, GREEDY | {"num_beams": 3}),
         ("feature-extraction", "google-bert/bert-base-uncased", lambda: PROMPT, {}),
-        ("fill-mask", "google-bert/bert-base-uncased", lambda: [f"{PROMPT} [MASK].", "A [MASK]."], {"batch_size": 2}),
+        (
+            "fill-mask",
+            "google-bert/bert-base-uncased",
+            lambda: [f"{PROMPT} [MASK].", "A [MASK]."],
+            {"batch_size": 2},
+        ),
         ("image-classification", "google/vit-base-patch16-224", picture, {}),
         ("image-classification", "microsoft/resnet-50", picture, {}),
         ("automatic-speech-recognition", "openai/whisper-tiny", tone, {"generate_kwargs": GREEDY}),
@@ -61,9 +66,13 @@ def test_pipelines(task, name, given, options):
 
 def test_t5_translates():
     name = "google-t5/t5-small"
-    ids = transformers.AutoTokenizer.from_pretrained(name)("translate English to German: Good morning.", return_tensors="pt").input_ids
+    ids = transformers.AutoTokenizer.from_pretrained(name)(
+        "translate English to German: Good morning.", return_tensors="pt"
+    ).input_ids
     got, want = (
-        transformers.AutoModelForSeq2SeqLM.from_pretrained(name, device_map=device).generate(ids.to(device), num_beams=2, **GREEDY).tolist()
+        transformers.AutoModelForSeq2SeqLM.from_pretrained(name, device_map=device)
+        .generate(ids.to(device), num_beams=2, **GREEDY)
+        .tolist()
         for device in ("tpu", "cpu")
     )
     assert got == want
@@ -76,17 +85,20 @@ def prompt_and_answer():
 
 
 def load(device_map, **options):
-    return transformers.AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32, device_map=device_map, **options)
+    return transformers.AutoModelForCausalLM.from_pretrained(
+        SMOLLM, dtype=torch.float32, device_map=device_map, **options
+    )
 
 
 @pytest.mark.parametrize(
     ("device_map", "options", "places"),
     [
         ("tpu", {}, {"tpu:0"}),
-        ("auto", {}, {"tpu:0", "tpu:1"}),
+        ("auto", {}, {"tpu:0"}),
+        ("auto", {"max_memory": {0: "350MB", 1: "1GB"}}, {"tpu:0", "tpu:1"}),
         ("auto", {"max_memory": {0: "300MB", "cpu": "2GB"}}, {"tpu:0", "meta"}),
     ],
-    ids=["one device", "two devices", "offloaded"],
+    ids=["named", "auto", "two devices", "offloaded"],
 )
 def test_device_maps(device_map, options, places, prompt_and_answer):
     ids, want = prompt_and_answer
@@ -124,7 +136,9 @@ def test_saving_keeps_tied_weights(tmp_path):
     loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
     assert loaded.lm_head.weight is loaded.model.embed_tokens.weight
     assert (tmp_path / "model.safetensors").stat().st_size < 4.01 * model.num_parameters()
-    torch.testing.assert_close(model.state_dict(), loaded.state_dict(), atol=0, rtol=0, check_device=False)
+    torch.testing.assert_close(
+        model.state_dict(), loaded.state_dict(), atol=0, rtol=0, check_device=False
+    )
 
 
 def test_ddpm_draws_the_picture_of_the_cpu():

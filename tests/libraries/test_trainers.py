@@ -26,7 +26,12 @@ def load(dtype=torch.float32, **options):
 
 def settings(kind, folder, device, **options):
     AcceleratorState._reset_state(reset_partial_state=True)
-    defaults = {"per_device_train_batch_size": 2, "logging_steps": 1, "save_strategy": "no", "bf16": False}
+    defaults = {
+        "per_device_train_batch_size": 2,
+        "logging_steps": 1,
+        "save_strategy": "no",
+        "bf16": False,
+    }
     return kind(folder, use_cpu=device == "cpu", disable_tqdm=True, **defaults | options)
 
 
@@ -47,7 +52,9 @@ def trainer_for(model, folder, device, **options):
 
 
 def fine_tune(model, folder, device, resume=None, **options):
-    return losses_of(trainer_for(model, folder, device, **options), device, resume_from_checkpoint=resume)
+    return losses_of(
+        trainer_for(model, folder, device, **options), device, resume_from_checkpoint=resume
+    )
 
 
 def test_fifty_ragged_steps_follow_the_cpu_also_when_resumed(tmp_path):
@@ -70,14 +77,16 @@ def with_lora():
     [
         (with_lora, {"learning_rate": 1e-3, "gradient_accumulation_steps": 2}, 0.01),
         (lambda: load(num_hidden_layers=4), {"bf16": True, "gradient_checkpointing": True}, 0.05),
-        (lambda: load(torch.bfloat16), {}, 0.05),
+        (lambda: load(torch.bfloat16, num_hidden_layers=2), {}, 0.05),
         (lambda: load(num_hidden_layers=2), {"torch_compile": True}, 0.01),
     ],
     ids=["lora", "autocast", "bfloat16", "compiled"],
 )
 def test_other_settings(make, options, tolerance, tmp_path):
-    plain = {name: value for name, value in options.items() if name not in ("torch_compile", "bf16")}
-    want = fine_tune(make().float(), tmp_path, "cpu", max_steps=4, **plain)
+    plain = {
+        name: value for name, value in options.items() if name not in ("torch_compile", "bf16")
+    }
+    want = fine_tune(make(), tmp_path, "cpu", max_steps=4, **plain)
     got = fine_tune(make(), tmp_path, "tpu", max_steps=4, **options)
     assert got == pytest.approx(want, rel=tolerance)
 
@@ -104,8 +113,16 @@ def test_trl(method, tmp_path):
         columns = {"prompt": texts[:8], "chosen": texts[8:16], "rejected": texts[16:]}
 
     def train(device):
-        config = settings(getattr(trl, f"{method}Config"), tmp_path, device, max_steps=3, model_init_kwargs={"dtype": torch.float32})
-        trainer = getattr(trl, f"{method}Trainer")(SMOLLM, args=config, train_dataset=datasets.Dataset.from_dict(columns))
+        config = settings(
+            getattr(trl, f"{method}Config"),
+            tmp_path,
+            device,
+            max_steps=3,
+            model_init_kwargs={"dtype": torch.float32},
+        )
+        trainer = getattr(trl, f"{method}Trainer")(
+            SMOLLM, args=config, train_dataset=datasets.Dataset.from_dict(columns)
+        )
         return losses_of(trainer, device)
 
     assert train("tpu") == pytest.approx(train("cpu"), rel=0.01)

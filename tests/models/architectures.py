@@ -20,7 +20,11 @@ MAPPINGS = [
     for name in (
         *(f"MODEL_FOR_{head}_MAPPING_NAMES" for head in FIRST_HEADS.split()),
         "MODEL_MAPPING_NAMES",
-        *(name for name in dir(modeling_auto) if name.endswith("_MAPPING_NAMES") and name.startswith("MODEL_FOR")),
+        *(
+            name
+            for name in dir(modeling_auto)
+            if name.endswith("_MAPPING_NAMES") and name.startswith("MODEL_FOR")
+        ),
     )
 ]
 NAMES = sorted({name for mapping in MAPPINGS for name in mapping})
@@ -58,7 +62,11 @@ def build(name, class_name, recipe):
     model = kind(config).float().eval()
     # Weights that start out constant would hide some paths, and make ties in others.
     for parameter in model.parameters():
-        if parameter.is_floating_point() and parameter.numel() and parameter.min() == parameter.max():
+        if (
+            parameter.is_floating_point()
+            and parameter.numel()
+            and parameter.min() == parameter.max()
+        ):
             parameter.data += 0.02 * torch.randn_like(parameter)
     return model
 
@@ -93,8 +101,9 @@ def generate(model, given):
     return next(leaf for leaf in tree_leaves(made) if isinstance(leaf, torch.Tensor)).cpu()
 
 
-def try_on_cpu(model, kinds):
-    """Raises unless the model runs, repeatably."""
+def try_on_cpu(unused, kinds):
+    """Raises unless the model runs, repeatably. Once it has run, it may hold tensors that stay."""
+    model = copy.deepcopy(unused)
     for length in LENGTHS[:2]:
         given = inputs.make(model, kinds, length)
         outputs, gradients = run(model, given)
@@ -103,9 +112,9 @@ def try_on_cpu(model, kinds):
     if not all(map(torch.equal, outputs, outputs_of(model, given))):
         raise LeftOut("it draws random numbers")
     try:
-        return Specimen(model, kinds, generate(model, given) is not None)
+        return Specimen(unused, kinds, generate(model, given) is not None)
     except Exception:
-        return Specimen(model, kinds, generates=False)
+        return Specimen(unused, kinds, generates=False)
 
 
 def specimen_of(name):
@@ -148,7 +157,9 @@ def assert_near(got, want, scale, what):
 
 
 def compare(specimen, is_compiled, device="tpu", backend="inductor", dtype=torch.float32):
-    reference = specimen.model if dtype == torch.float32 else copy.deepcopy(specimen.model).to(dtype)
+    reference = copy.deepcopy(specimen.model)
+    if dtype != torch.float32:
+        reference.to(dtype)
     model = copy.deepcopy(reference).to(device)
     if is_compiled:
         torch.compiler.reset()
@@ -164,6 +175,8 @@ def compare(specimen, is_compiled, device="tpu", backend="inductor", dtype=torch
         floor = 1e-2 * max(map(largest, want_gradients.values()), default=0)
         for name, want in want_gradients.items():
             got = gradients.get(name, torch.zeros_like(want))
-            assert_near(got, want, max(largest(want), floor), f"gradient of {name} at length {length}")
+            assert_near(
+                got, want, max(largest(want), floor), f"gradient of {name} at length {length}"
+            )
     if specimen.generates:
         assert_near(generate(model, on(device, given)), generate(reference, given), 0, "tokens")

@@ -60,7 +60,12 @@ def image_grids(model, length):
     frames = setting(model.config, "temporal_patch_size", 1, ["vision"])
     grid = torch.tensor([[1, 4, 4]] * BATCH)
     patches = torch.randn(BATCH * 16, 3 * frames * patch * patch)
-    return {"pixel_values": patches, "hidden_states": patches, "image_grid_thw": grid, "grid_thw": grid}
+    return {
+        "pixel_values": patches,
+        "hidden_states": patches,
+        "image_grid_thw": grid,
+        "grid_thw": grid,
+    }
 
 
 def sized_images(model, length):
@@ -70,7 +75,10 @@ def sized_images(model, length):
 
 def waves(model, length):
     samples = 400 * length
-    return {"input_values": torch.randn(BATCH, samples), "attention_mask": padding_mask(samples).flip(1)}
+    return {
+        "input_values": torch.randn(BATCH, samples),
+        "attention_mask": padding_mask(samples).flip(1),
+    }
 
 
 def channelled_waves(model, length):
@@ -78,21 +86,35 @@ def channelled_waves(model, length):
 
 
 def bands(config):
-    names = "num_mel_bins feature_projection_input_dim input_feat_per_channel feature_size input_dim"
+    names = (
+        "num_mel_bins feature_projection_input_dim input_feat_per_channel feature_size input_dim"
+    )
     return setting(config, names, 80, ["audio", "encoder"])
 
 
 def spectra(model, length):
     frames = 2 * setting(model.config, "max_source_positions", 32, ["audio"])
     mask = torch.ones(BATCH, frames, dtype=torch.long)
-    return {"input_features": torch.randn(BATCH, bands(model.config), frames), "input_features_mask": mask}
+    return {
+        "input_features": torch.randn(BATCH, bands(model.config), frames),
+        "input_features_mask": mask,
+    }
 
 
 def frames(model, length):
-    count = setting(model.config, "max_length", 8 * length) if "input_values" in parameters(model) else 8 * length
+    count = (
+        setting(model.config, "max_length", 8 * length)
+        if "input_values" in parameters(model)
+        else 8 * length
+    )
     features = torch.randn(BATCH, count, bands(model.config))
     mask = padding_mask(count).flip(1)
-    return {"input_features": features, "input_values": features, "attention_mask": mask, "input_features_mask": mask}
+    return {
+        "input_features": features,
+        "input_values": features,
+        "attention_mask": mask,
+        "input_features_mask": mask,
+    }
 
 
 def series(model, length):
@@ -128,7 +150,10 @@ def with_placeholders(model, inputs):
 
 
 PICTURES = (images, image_grids, sized_images, videos, image_pairs)
-KINDS = {kind.__name__: kind for kind in (text, series, waves, channelled_waves, spectra, frames, *PICTURES)}
+KINDS = {
+    kind.__name__: kind
+    for kind in (text, series, waves, channelled_waves, spectra, frames, *PICTURES)
+}
 
 
 def parameters(model):

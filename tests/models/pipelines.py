@@ -44,7 +44,9 @@ def unet(**options):
 
 def embeddings(*prefixes, pooled=False):
     shapes = {"prompt_embeds": (1, 6, 16)} | ({"pooled_prompt_embeds": (1, 16)} if pooled else {})
-    return {prefix + name: torch.randn(shape) for prefix in prefixes for name, shape in shapes.items()}
+    return {
+        prefix + name: torch.randn(shape) for prefix in prefixes for name, shape in shapes.items()
+    }
 
 
 def stable_diffusion(scheduler="DDIM"):

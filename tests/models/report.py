@@ -44,7 +44,9 @@ def summary(names, mode, outcomes):
 def page(names, pipelines, outcomes):
     eager = {name: each for name, each in outcomes["eager"].items() if name in names}
     ran = {name: each for name, each in eager.items() if each["verdict"] != "left out"}
-    inputs = collections.Counter(" and ".join(each["inputs"]).replace("_", " ") for each in ran.values() if "inputs" in each)
+    inputs = collections.Counter(
+        " and ".join(each["inputs"]).replace("_", " ") for each in ran.values() if "inputs" in each
+    )
     wrong = [
         (name, mode, " ".join(each["why"].split())[:90].replace("|", "/"))
         for mode in outcomes
@@ -56,7 +58,10 @@ def page(names, pipelines, outcomes):
         for name, each in outcomes[mode].items():
             for operator in each.get("on the host", ()):
                 on_host[f"`{operator}`"][name] = None
-    versions = {library.__name__: library.__version__.split("+")[0] for library in (torch, transformers, diffusers)}
+    versions = {
+        library.__name__: library.__version__.split("+")[0]
+        for library in (torch, transformers, diffusers)
+    }
     return "\n".join(
         [
             INTRODUCTION.format(platform=torch.tpu.platform(), **versions),
@@ -70,14 +75,37 @@ def page(names, pipelines, outcomes):
             table(("Model", "Mode", "First failure"), *wrong) if wrong else "None\n",
             "## Right only in float64\n",
             "These missed the tolerance in float32, and count as right since they meet it in float64.\n",
-            listing(sorted({name for mode in outcomes for name, each in outcomes[mode].items() if each.get("dtype") == "float64"})),
+            listing(
+                sorted(
+                    {
+                        name
+                        for mode in outcomes
+                        for name, each in outcomes[mode].items()
+                        if each.get("dtype") == "float64"
+                    }
+                )
+            ),
             "## Operators that ran on the host\n",
-            table(("Operator", "Models"), *((op, ", ".join(users)) for op, users in sorted(on_host.items()))) if on_host else "None\n",
+            table(
+                ("Operator", "Models"),
+                *((op, ", ".join(users)) for op, users in sorted(on_host.items())),
+            )
+            if on_host
+            else "None\n",
             "## Diffusers\n",
             PIPELINES,
             table(
                 ("Pipeline", *outcomes),
-                *((name, *(outcomes[mode].get(name, {}).get("verdict", "not run") for mode in outcomes)) for name in pipelines),
+                *(
+                    (
+                        name,
+                        *(
+                            outcomes[mode].get(name, {}).get("verdict", "not run")
+                            for mode in outcomes
+                        ),
+                    )
+                    for name in pipelines
+                ),
             ),
             "## Left out\n",
             listing(name for name in eager if name not in ran),

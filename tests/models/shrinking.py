@@ -47,7 +47,9 @@ is_inner_width = pattern(
     r" .*feedforward.* ff_dim .*_lora_rank"
 )
 is_expert_count = pattern(r"(.*_)?(num|n)_(local_|routed_)?experts zero_expert_num")
-is_chosen_count = pattern(r".*experts_per_tok.* moe_top_?k moe_k top_k_experts num_selected_experts")
+is_chosen_count = pattern(
+    r".*experts_per_tok.* moe_top_?k moe_k top_k_experts num_selected_experts"
+)
 is_group_count = pattern(r"n_group num_expert_groups? topk_group first_k_dense_replace")
 is_vocabulary = pattern(r".*vocab_size.*")
 is_token = pattern(r".*token_(id|index) .*(pad|bos|eos|mask|unk)_(index|id)")
@@ -144,13 +146,18 @@ def with_smaller_images(config):
 
 def with_fitting_state_spaces(config):
     """Mamba's heads must fill its expanded width."""
-    for heads, head_width, expand in (("mamba_n_heads", "mamba_d_head", "mamba_expand"), ("num_heads", "head_dim", "expand")):
+    for heads, head_width, expand in (
+        ("mamba_n_heads", "mamba_d_head", "mamba_expand"),
+        ("num_heads", "head_dim", "expand"),
+    ):
         if {heads, head_width, expand} <= config.keys():
             inner = config[expand] * config["hidden_size"]
             yield from {heads: 4, head_width: inner // 4}.items()
             yield from ((key, inner) for key in config if key == "mamba_d_ssm")
     for key in config:
-        if re.fullmatch(r"(mamba_)?(chunk_size|d_state|state_size|ssm_state_size)", key) and is_count(config[key]):
+        if re.fullmatch(
+            r"(mamba_)?(chunk_size|d_state|state_size|ssm_state_size)", key
+        ) and is_count(config[key]):
             yield key, min(config[key], 8)
         elif key in ("n_groups", "mamba_n_groups"):
             yield key, 1
@@ -184,7 +191,9 @@ def shrunken(config, recipe):
     inner = {
         key: shrunken(value, recipe)
         for key, value in config.items()
-        if isinstance(value, dict) and ("config" in key or "model_type" in value) and key != "per_layer_config"
+        if isinstance(value, dict)
+        and ("config" in key or "model_type" in value)
+        and key != "per_layer_config"
     }
     config = {key: value for key, value in config.items() if isinstance(key, str)}
     changes = dict(with_fewer_experts(config))

@@ -111,7 +111,10 @@ def sweep_one(name, mode):
     if outcome["verdict"] == "wrong":
         write_reproduction(path.with_suffix(".py"), name, mode)
     why = " ".join(outcome.get("why", "").split())[:160]
-    print(f"{name}, {mode}: {outcome['verdict']} in {time.monotonic() - began:.0f} s {why}", flush=True)
+    print(
+        f"{name}, {mode}: {outcome['verdict']} in {time.monotonic() - began:.0f} s {why}",
+        flush=True,
+    )
 
 
 def main():
@@ -126,7 +129,8 @@ def main():
         (name, mode)
         for mode in options.modes
         for name in everything
-        if re.search(options.pattern, name) and not (options.resume and path_for(name, mode).exists())
+        if re.search(options.pattern, name)
+        and not (options.resume and path_for(name, mode).exists())
     ]
     with ThreadPoolExecutor(options.jobs) as threads:
         list(threads.map(lambda case: sweep_one(*case), wanted))

@@ -10,6 +10,7 @@ import wrapt
 _BRIDGES = {
     "torch._dynamo.device_interface": "dynamo",
     "torch._inductor.compile_fx": "inductor",
+    "torch.autograd.profiler": "profiler",
     "safetensors": "safetensors",
 }
 

@@ -8,7 +8,17 @@ import types
 import torch
 
 from torch_tpu import _native
-from torch_tpu.tpu import devices, memory, modes, numbers, properties, random, streams
+from torch_tpu.tpu import (
+    compiler,
+    devices,
+    memory,
+    modes,
+    numbers,
+    profiler,
+    properties,
+    random,
+    streams,
+)
 from torch_tpu.tpu.devices import *  # noqa: F403
 from torch_tpu.tpu.memory import *  # noqa: F403
 from torch_tpu.tpu.modes import *  # noqa: F403
@@ -18,7 +28,7 @@ from torch_tpu.tpu.random import *  # noqa: F403
 from torch_tpu.tpu.streams import *  # noqa: F403
 
 # `import torch.tpu.random` would otherwise run that file again, as a second module.
-for _module in (devices, memory, modes, numbers, properties, random, streams):
+for _module in (compiler, devices, memory, modes, numbers, profiler, properties, random, streams):
     sys.modules[_module.__name__.replace("torch_tpu", "torch", 1)] = _module
 
 

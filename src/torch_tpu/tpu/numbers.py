@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import torch
 
 from torch_tpu import _native
+from torch_tpu.tpu import compiler
 
 __all__ = ["Precision", "get_amp_supported_dtype", "is_bf16_supported", "precision"]
 
@@ -37,13 +38,13 @@ def precision(mode: Precision) -> Iterator[None]:
 
 
 def allows_excess_precision() -> bool:
-    return bool(_native.library().torch_tpu_allows_excess_precision())
+    return str(compiler.option("xla_allow_excess_precision")).lower() == "true"
 
 
 def set_excess_precision(allows: bool) -> None:
     if not isinstance(allows, bool):
         raise TypeError(f"allow_excess_precision must be True or False, not {allows!r}")
-    _native.call("allow_excess_precision", allows)
+    compiler.change({"xla_allow_excess_precision": allows or None})
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:

@@ -37,10 +37,9 @@ class DeviceProperties(NamedTuple):
     def topology(self, world_size: int | None = None) -> str:
         """The bounds of that many devices on one host, by default all, as libtpu spells them."""
         count = device_count() if world_size is None else world_size
-        known = next(
-            (chip.topologies for chip in _hardware.tpu_chips() if chip.version is self.version),
-            {size: f"{size},1,1" for size in range(1, device_count() + 1)},
-        )
+        known = {size: f"{size},1,1" for size in range(1, device_count() + 1)}
+        if self.version:
+            known = _hardware.tpu_devices()[0].chip.topologies
         if count not in known:
             raise ValueError(f"{self.name} has topologies for {list(known)} devices, not {count}")
         return known[count]
@@ -51,7 +50,7 @@ def get_device_properties(device: DeviceLike = None) -> DeviceProperties:
     init()
     _, total_memory = mem_get_info(index)
     if platform() == "tpu":
-        chip = _hardware.tpu_chips()[index]
+        chip = _hardware.tpu_devices()[0].chip
         return DeviceProperties(
             chip.version.value,
             total_memory,

@@ -1,0 +1,1 @@
+"""The tools of `python -m torch_tpu`. Each makes a report that reads as text or as JSON."""
