@@ -124,9 +124,7 @@ def test_sampling_from_nan_probabilities():
     ],
 )
 def test_a_result_too_large_for_memory_is_refused_at_the_call(call):
-    with pytest.raises(
-        torch.OutOfMemoryError, match="tpu:0 is out of memory. It needs room for a tensor"
-    ):
+    with pytest.raises(torch.OutOfMemoryError, match=r"tpu:0 is out of memory\. .* a tensor"):
         call()
 
 

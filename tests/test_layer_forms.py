@@ -56,3 +56,14 @@ def test_recurrent_layers_and_their_second_derivatives(kind, dtype, options):
         return output, last, first, torch.autograd.grad(by_input.square().sum(), leaves)
 
     assert assert_like_cpu(program, rtol=1e-4, atol=1e-5)["host_fallbacks"] == 0
+
+
+@pytest.mark.parametrize("pool", [torch.nn.AvgPool2d, torch.nn.MaxPool2d])
+@pytest.mark.parametrize("padding", [0, 2])
+def test_a_pooling_window_that_overhangs_its_input(pool, padding):
+    def program(device):
+        x = torch.randn(2, 3, 4, 50).to(device).requires_grad_()
+        y = pool(40, padding=padding, ceil_mode=True)(x)
+        return y, torch.autograd.grad(y.square().sum(), x)
+
+    assert assert_like_cpu(program)["host_fallbacks"] == 0

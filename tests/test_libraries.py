@@ -1,4 +1,4 @@
-"""The quick checks of Hugging Face's libraries. tests/libraries and the model sweep have the rest."""
+"""Quick checks of Hugging Face's libraries. tests/libraries and the model sweep have the rest."""
 
 import copy
 import subprocess

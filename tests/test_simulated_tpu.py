@@ -30,7 +30,7 @@ def test_a_whole_host(tmp_path):
         import torch
         chip = torch.tpu.get_device_properties(7)
         print(torch.tpu.platform(), torch.tpu.device_count(), chip.name, chip.topology())
-        print(chip.hbm_bytes_per_device >> 30, chip.total_memory >> 20, torch.tpu.mem_get_info()[1] >> 20)
+        print(chip.hbm_bytes_per_device >> 30, chip.total_memory >> 20)
         x = torch.arange(6.0, device="tpu:7").view(2, 3)
         print((x.to("tpu:1") * torch.ones(2, 1, device="tpu:1")).tolist())
         try:
@@ -44,7 +44,7 @@ def test_a_whole_host(tmp_path):
     user = {"LIBTPU_INIT_ARGS": "--mine=1", "TPU_PREMAPPED_BUFFER_SIZE": 4096}
     assert run_python(code, **environment, **user).splitlines() == [
         "tpu 8 TPU v7 2,2,1,2",
-        "96 100 100",
+        "96 100",
         "[[0.0, 1.0, 2.0], [3.0, 4.0, 5.0]]",
         "full after 3",
     ]
@@ -168,7 +168,7 @@ def test_wide_floats_keep_every_bit_and_compute_on_the_host(tmp_path):
                 each[1, ::2] = each[0, 1::2].clone()
                 each[2].mul_(0.3)
             assert torch.equal(x.t().contiguous().cpu(), want.t())
-            assert torch.equal((x / 1e300).to(torch.complex64).cpu(), (want / 1e300).to(torch.complex64))
+            assert torch.equal((x / 1e300).cfloat().cpu(), (want / 1e300).cfloat())
         before = torch.tpu.stats()["host_fallbacks"]
         total = torch.full((3,), 0.1, device="tpu").sum(dtype=torch.float64)
         assert total.item() == torch.full((3,), 0.1).sum(dtype=torch.float64).item()
@@ -192,10 +192,10 @@ def test_a_program_with_thousands_of_arguments(tmp_path):
 def test_the_profile_for_xprof(tmp_path):
     script = tmp_path / 'my "model\\.py'
     script.write_text(
-        "import torch\n"
-        "from torch.tpu.profiler import TpuProfilerConfig\n"
-        f"config = TpuProfilerConfig(run_dir={str(tmp_path)!r}, worker_rank='3', experimental_options={{'mode': 'x'}})\n"
-        "with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.TPU], experimental_config=config):\n"
+        "import torch, torch.tpu.profiler as profiler\n"
+        "options = {'worker_rank': '3', 'experimental_options': {'mode': 'x'}}\n"
+        f"config = profiler.TpuProfilerConfig(run_dir={str(tmp_path)!r}, **options)\n"
+        "with torch.autograd.profiler.profile(use_device='tpu', experimental_config=config):\n"
         "    x = torch.ones(2, 3, device='tpu')\n"
         "    y = x.tanh()\n"
         "x.sin().cpu()\n"

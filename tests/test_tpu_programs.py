@@ -12,7 +12,8 @@ from support import run_python
 WORK = """
     import json, os, torch, transformers as t
     sizes = dict(hidden_size=96, intermediate_size=160, num_hidden_layers=2, num_attention_heads=4)
-    llama = t.LlamaForCausalLM(t.LlamaConfig(vocab_size=200, num_key_value_heads=2, **sizes)).to("tpu")
+    config = t.LlamaConfig(vocab_size=200, num_key_value_heads=2, **sizes)
+    llama = t.LlamaForCausalLM(config).to("tpu")
     vit = t.ViTForImageClassification(t.ViTConfig(image_size=32, **sizes)).to("tpu")
     ids, images = torch.randint(200, (2, 7)).to("tpu"), torch.randn(2, 3, 32, 32).to("tpu")
     optimizer = torch.optim.AdamW(llama.parameters())
@@ -20,7 +21,7 @@ WORK = """
 
     def end(stage):
         torch.tpu.synchronize()
-        stages[stage] = len([name for name in os.listdir(os.environ["SIMULATED_LOG"]) if "program" in name])
+        stages[stage] = sum("program" in name for name in os.listdir(os.environ["SIMULATED_LOG"]))
 
     with torch.no_grad():
         kept = llama(ids), vit(images)
@@ -101,7 +102,9 @@ def check_weights_stay_in_place(stages):
         for line in lines_with(f"stablehlo.{word}", stages["forward"], stages["generate"]):
             assert shapes_in(line)[0] not in WEIGHTS, line
     updates = [
-        text for text in stages["second step"] if "sqrt" in text and "dot_general" not in text
+        text
+        for text in stages["first step"] + stages["second step"]
+        if "stablehlo.sqrt" in text and "dot_general" not in text
     ]
     for text in updates:
         arguments, _, results = text.splitlines()[1].partition("->")

@@ -33,12 +33,14 @@ static Taps window_taps(Lowering *l, const Extent *extent, int64_t dilation, boo
   int64_t stride = spatial_integer(l, extent->options + STRIDE, extent->axis, size);
   int64_t margin = spatial_integer(l, extent->options + MARGIN, extent->axis, 0);
   int64_t room = extent->inputs + 2 * margin - (size - 1) * dilation - 1;
-  if (!require(l, size > 0 && stride > 0 && dilation > 0 && margin <= size / 2 && room >= 0)) {
+  // Rounding up lets one window overhang a smaller input, though not in three dimensions.
+  bool fits = room >= 0 || (rounds_up && room + stride > 0 && l->op->operands < 3);
+  if (!require(l, size > 0 && stride > 0 && dilation > 0 && margin <= size / 2 && fits)) {
     return (Taps){0};
   }
   int64_t outputs = (room + (rounds_up ? stride - 1 : 0)) / stride + 1;
   outputs -= rounds_up && (outputs - 1) * stride >= extent->inputs + margin;
-  Shape shape = grid(l, extent, outputs, size);
+  Shape shape = grid(l, extent, outputs, MIN(size, extent->inputs + 2 * margin));
   Ref starts =
       ir_subtract(g, ir_multiply(g, outputs_of(g, shape), number(g, stride)), number(g, margin));
   Ref positions = ir_add(g, starts, ir_multiply(g, taps_of(g, shape), number(g, dilation)));

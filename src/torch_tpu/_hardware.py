@@ -76,7 +76,8 @@ def tpu_devices() -> list[TpuDevice]:
     for folder, pci_id in _google_functions():
         if pci_id in _OLDER_CHIPS:
             raise RuntimeError(
-                "this TPU is older than v5e, the oldest that torch_tpu supports: use torch_xla, or set TORCH_TPU_PLATFORM=cpu"
+                "this TPU is older than v5e, the oldest that torch_tpu supports: use torch_xla, "
+                "or set TORCH_TPU_PLATFORM=cpu"
             )
         file = ROOT / "dev/vfio" / (folder / "iommu_group").resolve().name
         if pci_id in _CHIPS and file.exists():

@@ -49,9 +49,9 @@ def is_users(frame: FrameType) -> bool:
 
 def current_line(skipped: tuple[str, ...] = _INSTALLED) -> Line:
     """The innermost line outside those folders. Autograd's threads take the main thread's."""
-    main = threading.main_thread().ident or 0
-    for innermost in (sys._getframe, lambda: sys._current_frames().get(main)):
-        frame: FrameType | None = innermost()
+    main = threading.main_thread().ident
+    for thread in (threading.get_ident(), main or 0):
+        frame = sys._current_frames().get(thread)
         while frame and frame.f_code.co_filename.startswith(skipped):
             frame = frame.f_back
         if frame:

@@ -1,4 +1,4 @@
-"""All that starting on a real TPU needs. None of it has run on one: docs/limits.md says what has."""
+"""All that starting on a real TPU needs. It has run only on a simulation."""
 
 import contextlib
 import importlib
@@ -81,7 +81,8 @@ def check_access() -> None:
     for device in devices:
         if not os.access(device.file, os.R_OK | os.W_OK):
             raise RuntimeError(
-                f"this user may not open the TPU's {device.file}: sudo chmod a+rw {device.file.parent}/*"
+                f"this user may not open the TPU's {device.file}: "
+                f"sudo chmod a+rw {device.file.parent}/*"
             )
 
 

@@ -88,7 +88,7 @@ def cache_folder() -> Path | None:
     shared = _text("TORCH_TPU_TIER3_COMPILATION_CACHE_ROOT")
     if "://" in shared:
         logging.getLogger("torch_tpu").warning(
-            f"torch_tpu: the cache {shared} is no folder, and is not used. Mount it, and name its path."
+            f"torch_tpu: the cache {shared} is no folder, and is not used. Mount it first."
         )
         shared = ""
     default = shared or Path(_text("XDG_CACHE_HOME") or "~/.cache", "torch_tpu")

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import re
 from typing import NamedTuple
 
 import torch
@@ -12,7 +13,7 @@ from transformers.models.auto import modeling_auto
 from models import inputs, shrinking
 
 LENGTHS = (7, 13, 11)
-MOST_PARAMETERS = 60_000_000
+MOST_PARAMETERS = 125_000_000
 # Those that can generate come first.
 FIRST_HEADS = "IMAGE_TEXT_TO_TEXT SPEECH_SEQ_2_SEQ SEQ_TO_SEQ_CAUSAL_LM CAUSAL_LM"
 MAPPINGS = [
@@ -42,6 +43,7 @@ class Specimen(NamedTuple):
     model: torch.nn.Module
     kinds: list[str]
     generates: bool
+    has_gradients: bool
 
 
 def classes_of(name):
@@ -83,9 +85,10 @@ def outputs_of(model, given):
     return [leaf for leaf in tree_leaves(model(**given)) if isinstance(leaf, torch.Tensor)]
 
 
-def run(model, given):
+def run(model, given, has_gradients):
     """Returns the outputs, and the gradients of a weighted sum of them."""
-    outputs = outputs_of(model, given)
+    with torch.set_grad_enabled(has_gradients):
+        outputs = outputs_of(model, given)
     draws = torch.Generator().manual_seed(0)
     sources = [x for x in outputs if x.requires_grad]
     weights = [torch.randn(x.shape, generator=draws).to(x) for x in sources]
@@ -101,20 +104,25 @@ def generate(model, given):
     return next(leaf for leaf in tree_leaves(made) if isinstance(leaf, torch.Tensor)).cpu()
 
 
-def try_on_cpu(unused, kinds):
+def try_on_cpu(unused, kinds, has_gradients=True):
     """Raises unless the model runs, repeatably. Once it has run, it may hold tensors that stay."""
     model = copy.deepcopy(unused)
     for length in LENGTHS[:2]:
         given = inputs.make(model, kinds, length)
-        outputs, gradients = run(model, given)
+        try:
+            outputs, gradients = run(model, given, has_gradients)
+        except RuntimeError as error:
+            if not has_gradients or not re.search("a second time|an inplace operation", str(error)):
+                raise
+            return try_on_cpu(unused, kinds, has_gradients=False)
     if not outputs or any(x.isnan().any() for x in [*outputs, *gradients.values()]):
         raise LeftOut("it gives NaN")
     if not all(map(torch.equal, outputs, outputs_of(model, given))):
         raise LeftOut("it draws random numbers")
     try:
-        return Specimen(unused, kinds, generate(model, given) is not None)
+        return Specimen(unused, kinds, generate(model, given) is not None, has_gradients)
     except Exception:
-        return Specimen(unused, kinds, generates=False)
+        return Specimen(unused, kinds, False, has_gradients)
 
 
 def specimen_of(name):
@@ -134,8 +142,8 @@ def specimen_of(name):
                 found.append(try_on_cpu(model, kinds))
                 break
             except Exception as error:
-                failures.append(error)
-        if found and (len(found[-1].kinds) == len(choices[0]) or len(found) == 2):
+                failures += [error] * ("required positional" not in str(error) or not failures)
+        if found and (len(found[-1].kinds) == len(choices[0]) or len(found) == 3):
             break
     if not found:
         reasons = dict.fromkeys(" ".join(str(error).split())[-150:] for error in failures)
@@ -166,8 +174,8 @@ def compare(specimen, is_compiled, device="tpu", backend="inductor", dtype=torch
         model.forward = torch.compile(model.forward, dynamic=True, backend=backend)
     for length in LENGTHS:
         given = as_dtype(dtype, inputs.make(specimen.model, specimen.kinds, length))
-        want_outputs, want_gradients = run(reference, given)
-        outputs, gradients = run(model, on(device, given))
+        want_outputs, want_gradients = run(reference, given, specimen.has_gradients)
+        outputs, gradients = run(model, on(device, given), specimen.has_gradients)
         for index, (got, want) in enumerate(zip(outputs, want_outputs, strict=True)):
             scale = largest(want.where(want.abs() < 1e30, 0)) if want.is_floating_point() else 0
             assert_near(got, want, scale, f"output {index} at length {length}")

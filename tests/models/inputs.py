@@ -9,7 +9,7 @@ BATCH = 2
 
 
 def setting(config, names, default, parts=()):
-    """The first of these that is set, in one of the named inner configurations or else the outer."""
+    """The first of these that is set, in the named inner configurations or else the outer."""
     configs = [getattr(config, f"{part}_config", None) for part in parts] + [config]
     found = (getattr(each, name, None) for each in configs for name in names.split())
     return next((value for value in found if value), default)
@@ -31,6 +31,7 @@ def text(model, length):
         "input_ids": words(length, first=4),
         "attention_mask": padding_mask(length),
         "bbox": boxes,
+        "qformer_input_ids": words(5),
     }
 
 
@@ -56,16 +57,33 @@ def videos(model, length):
 
 
 def image_grids(model, length):
-    patch = setting(model.config, "patch_size", 14, ["vision"])
-    frames = setting(model.config, "temporal_patch_size", 1, ["vision"])
+    patch = setting(model.config, "patch_size spatial_patch_size", 14, ["vision"])
+    frames = setting(model.config, "temporal_patch_size patch_temporal", 1, ["vision"])
     grid = torch.tensor([[1, 4, 4]] * BATCH)
     patches = torch.randn(BATCH * 16, 3 * frames * patch * patch)
+    places = torch.cartesian_prod(torch.arange(4), torch.arange(4)).expand(BATCH, -1, -1)
+    if {"pixel_position_ids", "image_position_ids"} & parameters(model).keys():
+        patches = patches.view(BATCH, 16, -1)
     return {
-        "pixel_values": patches,
-        "hidden_states": patches,
-        "image_grid_thw": grid,
-        "grid_thw": grid,
+        **dict.fromkeys(("pixel_values", "hidden_states"), patches),
+        **dict.fromkeys(("image_grid_thw", "grid_thw"), grid),
+        **dict.fromkeys(("pixel_position_ids", "image_position_ids"), places),
     }
+
+
+def square_patches(model, length):
+    given = image_grids(model, length)
+    patch = setting(model.config, "patch_size", 14, ["vision"])
+    return given | {"pixel_values": torch.randn(BATCH * 16, 3, patch, patch)}
+
+
+def large_images(model, length):
+    return {"pixel_values": torch.randn(BATCH, 3, 192, 192)}
+
+
+def codes(model, length):
+    count = setting(model.config, "num_quantizers num_codebooks n_codebooks", 1)
+    return {"audio_codes": torch.randint(8, (BATCH, count, length))}
 
 
 def sized_images(model, length):
@@ -93,7 +111,7 @@ def bands(config):
 
 
 def spectra(model, length):
-    frames = 2 * setting(model.config, "max_source_positions", 32, ["audio"])
+    frames = 2 * setting(model.config, "n_window max_source_positions", 48, ["audio"])
     mask = torch.ones(BATCH, frames, dtype=torch.long)
     return {
         "input_features": torch.randn(BATCH, bands(model.config), frames),
@@ -139,7 +157,7 @@ def with_placeholders(model, inputs):
     token = setting(model.config, "image_token_id image_token_index", None)
     if token is None or not {"input_ids", "pixel_values"} <= inputs.keys():
         return inputs
-    names = ("pixel_values", "image_grid_thw", "image_sizes")
+    names = ("pixel_values", "image_grid_thw", "image_sizes", "image_position_ids")
     features = model.get_image_features(**{name: inputs[name] for name in names if name in inputs})
     features = getattr(features, "pooler_output", features)
     count = sum(each[..., 0].numel() for each in features) // BATCH
@@ -149,10 +167,10 @@ def with_placeholders(model, inputs):
     return inputs | {"input_ids": ids, "attention_mask": mask, "mm_token_type_ids": kinds}
 
 
-PICTURES = (images, image_grids, sized_images, videos, image_pairs)
+PICTURES = (images, image_grids, sized_images, videos, image_pairs, square_patches, large_images)
 KINDS = {
     kind.__name__: kind
-    for kind in (text, series, waves, channelled_waves, spectra, frames, *PICTURES)
+    for kind in (text, series, codes, waves, channelled_waves, spectra, frames, *PICTURES)
 }
 
 
@@ -168,6 +186,7 @@ def choices(model):
         *((waves, channelled_waves) if "input_values" in taken else ()),
         *([spectra] if "input_features" in taken else ()),
         *([frames] if taken & {"input_values", "input_features"} else ()),
+        *([codes] if "audio_codes" in taken else ()),
         *([series] if "past_values" in taken else ()),
     ]
     alone = [[kind.__name__] for kind in others]

@@ -13,15 +13,16 @@ INTRODUCTION = """\
 `make sweep-models` writes this page. It ran on the `{platform}` platform, with PyTorch {torch},
 Transformers {transformers} and Diffusers {diffusers}.
 
-Each model type in Transformers' Auto mappings is built once, from a shrunken configuration with random
-weights, and with a head that generates if it has one. Its outputs and gradients at three lengths, with a
-padding mask, must be within 0.1% of the CPU's largest value in that tensor. For a gradient, that value is
-at least a hundredth of the largest in any. Four greedy tokens must be the same. *Compiled* is
-`torch.compile(dynamic=True)`. A type is *left out* if it cannot be shrunk or fails on the CPU.
+Each model type in Transformers' Auto mappings is built once, from a shrunken configuration with
+random weights, and with a head that generates if it has one. Its outputs and gradients at three
+lengths, with a padding mask, must be within 0.1% of the CPU's largest value in that tensor. For a
+gradient, that value is at least a hundredth of the largest in any. Four greedy tokens must be the
+same. *Compiled* is `torch.compile(dynamic=True)`. A type is *left out* if it cannot be shrunk or
+fails on the CPU.
 """
 PIPELINES = """\
-Each has tiny random weights, and embeddings in place of its text encoders. It must draw the CPU's picture
-from the same noise, within 0.002, and a later call with other timesteps must compile nothing.
+Each has tiny random weights, and embeddings in place of its text encoders. It must draw the CPU's
+picture from the same noise, within 0.002. A later call with other timesteps must compile nothing.
 """
 
 
@@ -47,6 +48,7 @@ def page(names, pipelines, outcomes):
     inputs = collections.Counter(
         " and ".join(each["inputs"]).replace("_", " ") for each in ran.values() if "inputs" in each
     )
+    generating = sum(each.get("generates", False) for each in ran.values())
     wrong = [
         (name, mode, " ".join(each["why"].split())[:90].replace("|", "/"))
         for mode in outcomes
@@ -69,12 +71,14 @@ def page(names, pipelines, outcomes):
                 (f"{len(names)} types", "Right", "Wrong", "Share right", "Left out", "Not run"),
                 *(summary(names, mode, outcomes[mode]) for mode in outcomes),
             ),
-            f"{sum(each.get('generates', False) for each in ran.values())} of them generate. Their inputs were:\n",
+            f"{generating} of them generate. Their inputs were:\n",
             listing(f"{kinds} ({count})" for kinds, count in inputs.most_common()),
+            "These are checked without gradients, which fail on the CPU in evaluation mode:\n",
+            listing(name for name, each in ran.items() if not each.get("has gradients", True)),
             "## Wrong\n",
             table(("Model", "Mode", "First failure"), *wrong) if wrong else "None\n",
             "## Right only in float64\n",
-            "These missed the tolerance in float32, and count as right since they meet it in float64.\n",
+            "These count as right. They miss the tolerance in float32, and meet it in float64.\n",
             listing(
                 sorted(
                     {

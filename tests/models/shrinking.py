@@ -15,12 +15,14 @@ class Recipe(NamedTuple):
     keeps_vocabulary: bool = False
     keeps_images: bool = False
     keeps_depth: bool = False
+    fills_blanks: bool = False
 
 
 RECIPES = [
     Recipe(narrows=True),
+    Recipe(narrows=True, fills_blanks=True),
     Recipe(narrows=True, head_width=None),
-    Recipe(narrows=True, head_width=64),
+    Recipe(narrows=True, head_width=64, fills_blanks=True),
     Recipe(narrows=True, head_width=128),
     Recipe(narrows=True, keeps_vocabulary=True, keeps_images=True),
     Recipe(narrows=False),
@@ -51,7 +53,8 @@ is_chosen_count = pattern(
     r".*experts_per_tok.* moe_top_?k moe_k top_k_experts num_selected_experts"
 )
 is_group_count = pattern(r"n_group num_expert_groups? topk_group first_k_dense_replace")
-is_vocabulary = pattern(r".*vocab_size.*")
+is_query_count = pattern(r"num_queries two_stage_num_proposals")
+is_vocabulary = pattern(r".*vocab(_size.*)?")
 is_token = pattern(r".*token_(id|index) .*(pad|bos|eos|mask|unk)_(index|id)")
 is_layer_list = pattern(r".*(layers|layer_ids|layer_indices|indexes|layer_idx|_layer)")
 
@@ -73,7 +76,7 @@ def kept_layers(config):
 
 
 def with_fewer_layers(config):
-    kept = kept_layers(config)
+    kept = {} if "depths" in config else kept_layers(config)
     count = min(map(len, kept.values()), default=0)
     for key, value in config.items():
         is_integers = isinstance(value, list) and all(type(item) is int for item in value)
@@ -85,7 +88,7 @@ def with_fewer_layers(config):
             yield key, [min(depth, 1) for depth in value]
         elif kept and is_integers and is_layer_list(key):
             yield key, sorted({min(layer, count - 1) for layer in value})
-        elif kept and "depths" not in config and key in ("out_features", "out_indices"):
+        elif kept and key in ("out_features", "out_indices"):
             yield key, None
         elif kept and key == "per_layer_config" and value:
             layers = kept.get(config.get("num_hidden_layers"), [])
@@ -94,6 +97,8 @@ def with_fewer_layers(config):
 
 
 def narrowed(config, head_width):
+    if any(is_head_count(key) and isinstance(value, list) for key, value in config.items()):
+        return
     counts = {key: value for key, value in config.items() if is_count(value)}
     heads = next((v for k, v in counts.items() if is_head_count(k) and not is_key_head_count(k)), 0)
     width = next((value for key, value in counts.items() if is_width(key)), 0)
@@ -112,11 +117,14 @@ def narrowed(config, head_width):
             yield key, min(value, 96)
         elif is_width(key) and value > 4 * head_width:
             yield key, 4 * head_width
+        elif key in ("upsample_groups", "codebook_dim") and value == width:
+            yield key, min(value, 4 * head_width)
 
 
-def with_fewer_experts(config):
+def with_fewer_choices(config):
+    limits = ((is_expert_count, 4), (is_chosen_count, 2), (is_group_count, 1), (is_query_count, 4))
     for key, value in config.items():
-        for applies, most in ((is_expert_count, 4), (is_chosen_count, 2), (is_group_count, 1)):
+        for applies, most in limits:
             if applies(key) and is_count(value):
                 yield key, min(value, most)
 
@@ -172,6 +180,10 @@ REQUIRED = {
     "n_shared_experts": 1,
     "num_experts": 4,
     "pad_token_id": 0,
+    "head_dim": 16,
+    "num_key_value_heads": 2,
+    "num_local_experts": 4,
+    "moe_intermediate_size": 32,
     "vocabulary_map": {"<image>": 100},
 }
 # In place of timm's, which needs torchvision.
@@ -187,7 +199,10 @@ def shrunken(config, recipe):
     """Takes and returns a dict, in which configurations may nest."""
     if config.get("model_type") == "timm_backbone":
         return BACKBONE | {"out_indices": config.get("out_indices")}
-    config = config | {key: value for key, value in REQUIRED.items() if config.get(key, 0) is None}
+    if recipe.fills_blanks:
+        config = config | {
+            key: each for key, each in REQUIRED.items() if config.get(key, 0) is None
+        }
     inner = {
         key: shrunken(value, recipe)
         for key, value in config.items()
@@ -196,7 +211,7 @@ def shrunken(config, recipe):
         and key != "per_layer_config"
     }
     config = {key: value for key, value in config.items() if isinstance(key, str)}
-    changes = dict(with_fewer_experts(config))
+    changes = dict(with_fewer_choices(config))
     changes.update(narrowed(config, recipe.head_width) if recipe.narrows else {})
     changes.update({} if recipe.keeps_depth else with_fewer_layers(config))
     changes.update({} if recipe.keeps_vocabulary else with_fewer_words(config))

@@ -1,4 +1,4 @@
-"""Checks every architecture and pipeline, each in a process of its own, and writes docs/models.md."""
+"""Checks every architecture and pipeline, each in its own process, and writes docs/models.md."""
 
 import argparse
 import json
@@ -68,7 +68,12 @@ def outcome_of(name, mode):
         except (architectures.LeftOut, OutOfTime) as error:
             return {"verdict": "left out", "why": str(error), "trace": traceback.format_exc()}
         kind = type(specimen.model).__name__
-        outcome = {"class": kind, "inputs": specimen.kinds, "generates": specimen.generates}
+        outcome = {
+            "class": kind,
+            "inputs": specimen.kinds,
+            "generates": specimen.generates,
+            "has gradients": specimen.has_gradients,
+        }
     signal.alarm(SECONDS_TO_COMPARE)
     try:
         with warnings.catch_warnings(record=True) as warned:

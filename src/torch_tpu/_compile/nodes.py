@@ -1,4 +1,4 @@
-"""Questions about a node of an ATen graph, answered from the fake values that it was traced with."""
+"""Questions about a node of an ATen graph, answered from its traced values."""
 
 import torch
 from torch.fx import Node
@@ -22,10 +22,10 @@ def is_number(node: Node) -> bool:
 def storage_of(node: Node) -> StorageWeakRef | None:
     if not is_tensor(node) or node.meta["val"].layout != torch.strided:
         return None
-    return StorageWeakRef(node.meta["val"].untyped_storage())
+    return StorageWeakRef(node.meta["val"].untyped_storage())  # type: ignore[no-untyped-call]
 
 
-def aten_operator(node: Node) -> torch._ops.OpOverload | None:  # type: ignore[type-arg]
+def aten_operator(node: Node) -> torch._ops.OpOverload | None:
     target = node.target
     is_aten = isinstance(target, torch._ops.OpOverload) and target.namespace in ("aten", "prims")
     return target if is_aten else None  # type: ignore[return-value]

@@ -57,10 +57,6 @@ class Region:
             self._draws = _native.call("end_capture", *inputs, results, integers, self._is_exact)
         except Exception as error:
             logging.getLogger("torch_tpu").info(f"a compiled region runs eagerly: {error}")
-            import traceback
-            import os
-
-            os.environ.get("DBG") and traceback.print_exc()
             self._can_capture = False
         finally:
             _native.call("close_capture", self._device)

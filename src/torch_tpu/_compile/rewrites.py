@@ -2,11 +2,13 @@
 
 import collections
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch._prims import rng_prims
 from torch.fx import Graph, Node
 
+from torch_tpu import tpu
 from torch_tpu._compile.nodes import storage_of, tensors_of
 
 aten = torch.ops.aten
@@ -15,7 +17,7 @@ aten = torch.ops.aten
 def _run_and_save_state(
     operator: Callable[..., object], *args: object, **kwargs: object
 ) -> tuple[torch.Tensor, object]:
-    return torch.tpu.get_rng_state(_device_among(args, kwargs)), operator(*args, **kwargs)
+    return tpu.get_rng_state(_device_among(args, kwargs)), operator(*args, **kwargs)
 
 
 def _run_with_state(
@@ -23,11 +25,11 @@ def _run_with_state(
 ) -> object:
     device = _device_among(args, kwargs)
     with torch.random.fork_rng([device], device_type="tpu"):
-        torch.tpu.set_rng_state(state, device)
+        tpu.set_rng_state(state, device)
         return operator(*args, **kwargs)
 
 
-def _device_among(args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+def _device_among(args: tuple[object, ...], kwargs: dict[str, Any]) -> Any:  # noqa: ANN401
     return kwargs.get("device") or next(x.device for x in args if isinstance(x, torch.Tensor))
 
 
@@ -63,7 +65,7 @@ PARTIAL_WRITES = (_write_slice, _write_row)
 def _update_inputs_in_place(graph: Graph) -> None:
     """Tracing turns a write to part of an input, such as a cache, into two copies of all of it."""
     place = {node: index for index, node in enumerate(graph.nodes)}
-    readers = collections.defaultdict(list)
+    readers: dict[object, list[tuple[Node, Node]]] = collections.defaultdict(list)
     for node in graph.nodes:
         readers[storage_of(node)] += [(node, user) for user in node.users]
     for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
@@ -83,7 +85,9 @@ def _update_inputs_in_place(graph: Graph) -> None:
 
 
 def _is_for_tpu(node: Node) -> bool:
-    return any(tensor.is_tpu for each in (node, *node.users) for tensor in tensors_of(each))
+    return any(
+        tensor.device.type == "tpu" for each in (node, *node.users) for tensor in tensors_of(each)
+    )
 
 
 def prepare(graph: Graph) -> None:

@@ -46,7 +46,7 @@ def _device_of(node: Node) -> torch.device | None:
     ):
         return None
     inputs = [tensor for given in node.all_input_nodes for tensor in tensors_of(given)]
-    results = [tensor for tensor in tensors_of(node) if tensor.is_tpu]
+    results = [tensor for tensor in tensors_of(node) if tensor.device.type == "tpu"]
     if not results and not is_number(node):
         return None
     devices = {x.device for x in inputs + results if not (x.is_cpu and x.dim() == 0)}

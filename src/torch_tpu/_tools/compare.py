@@ -1,7 +1,7 @@
 """Finds the first operator whose result on the device is not the CPU's, or is NaN.
 
-Operators are recorded as usual, and checked later in batches, so they still fuse and are padded. Each
-is repeated on the CPU from the device's own inputs, so rounding does not build up along a program.
+Operators are checked later in batches, so they still fuse and are padded. Each is repeated on the
+CPU from the device's own inputs, so rounding does not build up along a program.
 """
 
 import contextlib
@@ -125,7 +125,7 @@ class _Checker(TorchDispatchMode):
             and not func.is_view
             and not func.__name__.startswith(_NOT_CHECKED)
         )
-        uses_tpu = any(x.is_tpu for x in _tensors(inputs)) or str(
+        uses_tpu = any(x.device.type == "tpu" for x in _tensors(inputs)) or str(
             inputs[1].get("device")
         ).startswith("tpu")
         if self._comparison.first or not is_plain or not uses_tpu or types:
@@ -133,7 +133,7 @@ class _Checker(TorchDispatchMode):
         before = _snapshot(inputs)
         returned = func(*inputs[0], **inputs[1])
         results = _results(func, inputs, returned)
-        is_read = not any(result.is_tpu for result in results)
+        is_read = not any(result.device.type == "tpu" for result in results)
         with self._lock:
             if not is_read:
                 is_coarse = (
@@ -193,7 +193,7 @@ def compare(*, quiet: bool = False) -> Iterator[Comparison]:
     comparison = Comparison()
     checker = _Checker(comparison)
     try:
-        with checker:
+        with torch.compiler.set_stance("force_eager"), checker:
             yield comparison
     finally:
         with torch.no_grad(), torch.autocast("cpu", enabled=False):

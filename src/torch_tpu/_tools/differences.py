@@ -25,7 +25,7 @@ def magnitude(tensors: Iterable[torch.Tensor]) -> float:
 def difference(
     got: torch.Tensor, want: torch.Tensor, floor: float = 0, is_coarse: bool = False
 ) -> str | None:
-    """Both are on the CPU. A sum near zero keeps the rounding of its terms, which `floor` scales."""
+    """Both are on the CPU. `floor` is the least scale, since a sum near zero keeps its rounding."""
     tolerance = _TOLERANCES.get(want.real.dtype, 0)
     if is_coarse and tolerance:
         tolerance = _TOLERANCES[torch.bfloat16]

@@ -13,14 +13,14 @@ from unittest import mock
 
 import torch
 
-from torch_tpu import _journal
+from torch_tpu import _journal, tpu
 from torch_tpu._journal import Event, Line
 
 _REMEDIES = {
     "compile": "Needed once for each new program. Keep the disk cache, and the next run loads it.",
     "recompile": (
         "The same operators came with other sizes or layouts. A size that changes is padded after "
-        "two or three values, but not the sides of an image or an FFT: give those a few fixed sizes."
+        "two or three values, but not the sides of an image or an FFT: give those fixed sizes."
     ),
     "stall": (
         "Reading a tensor (.item(), print, if, .cpu(), a boolean mask) waits for the device. "
@@ -96,6 +96,8 @@ def _noting_cuda_calls(events: list[Event]) -> Iterator[None]:
     def noting(name: str, original: Callable[..., object], in_libraries: bool = False) -> object:
         @functools.wraps(original)
         def call(*args: object, **kwargs: object) -> object:
+            if torch.compiler.is_compiling():
+                return original(*args, **kwargs)
             line, began = _journal.current_line(), time.perf_counter_ns()
             # Libraries ask about CUDA as a matter of course.
             counts = in_libraries or _journal.is_users(sys._getframe(1))
@@ -181,8 +183,8 @@ def explain(*, quiet: bool = False) -> Iterator[Explanation]:
     try:
         with _journal.listening(_journal.Level.ORIGINS) as events, _noting_cuda_calls(events):
             yield explanation
-            for index in range(torch.tpu.device_count()):
-                torch.tpu.synchronize(index)
+            for index in range(tpu.device_count()):
+                tpu.synchronize(index)
     finally:
         _fill(explanation, events)
         if not quiet:

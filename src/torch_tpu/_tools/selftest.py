@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 from tqdm import tqdm
 
+from torch_tpu import tpu
 from torch_tpu._tools.differences import difference
 
 Case = Callable[[str], object]
@@ -31,6 +32,10 @@ def _written(x: Tensor) -> Tensor:
     y[1:3, ::2] = x[:2, 1::2]
     y.t()[3].mul_(2)
     return y
+
+
+def _attention(x: Tensor) -> Tensor:
+    return F.scaled_dot_product_attention(x[0], x[1], x[2], is_causal=True)
 
 
 def _square(x: Tensor) -> Tensor:
@@ -53,7 +58,7 @@ _ROBUST: dict[str, Formula] = {
     "convolution": lambda x: F.conv2d(
         x.view(1, 2, 6, 8), x[:3, :12].reshape(3, 2, 2, 3), padding=1
     ),
-    "attention": lambda x: F.scaled_dot_product_attention(*x.view(3, 1, 2, 4, 4), is_causal=True),
+    "attention": lambda x: _attention(x.view(3, 1, 2, 4, 4)),
     "layer_norm": lambda x: F.layer_norm(x, [16], x[0], x[1]),
     "rms_norm": lambda x: F.rms_norm(x, [16], x[0], 1e-5),
     "cross_entropy": lambda x: F.cross_entropy(x, _ranks(x)[0, :6]),
@@ -112,7 +117,7 @@ def _train(device: str) -> object:
     for length in [20, 27, 23, 31] * 5:
         ids = torch.randint(50, (4, length)).to(device)
         loss = F.cross_entropy(model(ids).transpose(1, 2), ids)
-        loss.backward()
+        torch.autograd.backward(loss)
         nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
         optimizer.zero_grad()
@@ -171,9 +176,9 @@ def run_cases() -> tuple[str, dict[str, str]]:
         for name in tqdm(cases, "Selftest", leave=False, disable=None)
     }
     failures = {name: problem for name, problem in problems.items() if problem}
-    stats = torch.tpu.stats()
+    stats = tpu.stats()
     return (
         f"{len(cases) - len(failures)} of {len(cases)} cases agree with the CPU, on the "
-        f"{torch.tpu.platform()} platform, in {time.monotonic() - began:.0f} s with "
+        f"{tpu.platform()} platform, in {time.monotonic() - began:.0f} s with "
         f"{stats['compiles']} compiles and {stats['host_fallbacks']} host fallbacks"
     ), failures

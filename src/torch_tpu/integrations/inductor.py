@@ -10,7 +10,10 @@ from torch.utils._pytree import tree_leaves
 
 def _uses_tpu(module: torch.fx.GraphModule, inputs: Sequence[object]) -> bool:
     traced = [node.meta.get("example_value", node.meta.get("val")) for node in module.graph.nodes]
-    return any(isinstance(x, torch.Tensor) and x.is_tpu for x in tree_leaves([inputs, traced]))
+    return any(
+        isinstance(x, torch.Tensor) and x.device.type == "tpu"
+        for x in tree_leaves([inputs, traced])
+    )
 
 
 def bridge(library: ModuleType) -> None:
@@ -19,7 +22,7 @@ def bridge(library: ModuleType) -> None:
     @functools.wraps(original)
     def compile_fx(
         model_: torch.fx.GraphModule,
-        example_inputs_: Sequence[object],
+        example_inputs_: list[torch.Tensor],
         *args: object,
         **kwargs: object,
     ) -> object:

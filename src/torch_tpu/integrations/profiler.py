@@ -1,10 +1,9 @@
 """PyTorch's profiler has no way to add a device's events that every supported release shares."""
 
 import functools
+import importlib
 from types import ModuleType
 from typing import Any
-
-import torch
 
 
 def bridge(library: ModuleType) -> None:
@@ -15,7 +14,7 @@ def bridge(library: ModuleType) -> None:
         is_for_tpu = kwargs.get("use_device") == "tpu"
         original(self, *args, **(kwargs | {"use_cpu": True} if is_for_tpu else kwargs))
         if is_for_tpu and type(self) is library.profile:
-            self.__class__ = torch.tpu.profiler.Profile
+            self.__class__ = importlib.import_module("torch_tpu.tpu.profiler").Profile
             self.profiler_kind = library.ProfilerState.KINETO
             self.kineto_activities = {library.ProfilerActivity.CPU}
 

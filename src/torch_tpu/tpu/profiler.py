@@ -30,7 +30,7 @@ _HOST_LEVEL, _DEVICE_LEVEL, _PYTHON_LEVEL, _VERSION, _HLO, _ADVANCED, _STRICT = 
 
 
 class TpuProfilerConfig(torch._C._profiler._ExperimentalConfig):
-    """As a profiler's `experimental_config`, it also starts the plugin's own profiler, for XProf."""
+    """As a profiler's `experimental_config`, it starts the plugin's own profiler, for XProf."""
 
     def __init__(
         self,
