@@ -271,6 +271,16 @@ def test_dynamic_sizes_go_through_the_padding_pass(layers, is_marked):
         assert length < 39 or programs(grown) == 0
 
 
+def test_grouped_products_in_float32():
+    x, experts = torch.randn(6, 4), torch.randn(2, 4, 4)
+    check(
+        lambda *given: torch._grouped_mm(*given),
+        x,
+        experts,
+        torch.tensor([2, 6], dtype=torch.int32),
+    )
+
+
 def test_control_flow():
     def function(x, limit):
         x = torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), [x])

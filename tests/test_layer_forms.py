@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import assert_like_cpu
+from support import assert_like_cpu, programs
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -67,3 +67,30 @@ def test_a_pooling_window_that_overhangs_its_input(pool, padding):
         return y, torch.autograd.grad(y.square().sum(), x)
 
     assert assert_like_cpu(program)["host_fallbacks"] == 0
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("layout", ["rows", "transposed experts", "columns", "batch"])
+def test_grouped_products_follow_new_routing_without_compiling(layout):
+    def program(device, rows, ends):
+        x, experts = (
+            torch.randn(shape).to(device).requires_grad_() for shape in [(rows, 8), (4, 8, 12)]
+        )
+        ends = torch.tensor(ends, dtype=torch.int32).to(device)
+        y = {
+            "rows": lambda: torch._grouped_mm(x, experts, ends),
+            "transposed experts": lambda: torch._grouped_mm(x, experts.mT.contiguous().mT, ends),
+            "columns": lambda: torch._grouped_mm(experts.mT, x.T, ends),
+            "batch": lambda: torch._grouped_mm(x.view(4, -1, 8), experts),
+        }[layout]()
+        return y, torch.autograd.grad(y.square().sum(), [x, experts])
+
+    def check(rows, ends):
+        grown = assert_like_cpu(lambda device: program(device, rows, ends), rtol=1e-4, atol=1e-2)
+        assert grown["host_fallbacks"] == 0
+        return programs(grown)
+
+    for rows in (36, 40, 44, 48):
+        check(rows, [4, 4, 24, rows])
+    assert check(60, [0, 56, 56, 60]) == 0
+    check(400, [140, 144, 400, 400])

@@ -43,6 +43,12 @@ def convolved(x, function, **options):
     return function(x.mT, kernel / 4, **options)
 
 
+def repeated_keys(x):
+    """As Transformers shares a key head among query heads."""
+    keys = x[:, None, None].expand(-1, 2, 3, -1, -1).flatten(1, 2)
+    return keys.sin() @ keys.mT @ keys
+
+
 # Each takes [batch, length, WIDTH].
 CASES = {
     "sum": lambda x: x.sum((0, 1)),
@@ -61,6 +67,8 @@ CASES = {
     "batched_contraction": lambda x: x.mT @ x,
     "attention": attention,
     "causal_attention": lambda x: attention(x, is_causal=True),
+    "repeated_keys": repeated_keys,
+    "one_row_copied": lambda x: (x * 1).index_copy_(1, positions(x)[-1:], x[:, :1]),
     "shifted_loss": shifted_loss,
     "lstm": lstm,
     "convolution": lambda x: convolved(x, F.conv1d, padding=2, dilation=2),

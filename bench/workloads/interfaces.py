@@ -32,13 +32,17 @@ def call_cost(device: Device, arguments: int) -> Figures:
     if device.compiles and device.name == "tpu":
         from torch.fx.experimental.proxy_tensor import make_fx
 
+        from torch_tpu import _journal
         from torch_tpu._compile import compile_aten_graph
 
         graph = make_fx(lambda *given: [total(*given)], tracing_mode="fake")(*tensors)
         run = compile_aten_graph(graph, tensors)
-        figures["µs of that in our backend and the plugin"] = microseconds(
-            partial(lambda: run(tensors.copy()))
-        )
+        direct = microseconds(partial(lambda: run(tensors.copy())))
+        with _journal.listening(_journal.Level.TIMES) as events:
+            microseconds(partial(lambda: run(tensors.copy())))
+        launches = (event["nanoseconds"] for event in events if event["kind"] == "launch")
+        figures["µs of that in the plugin's launch"] = launch = median_after(0, launches) / 1e3
+        figures["µs of that in our backend"] = direct - launch
     return figures
 
 

@@ -16,9 +16,23 @@ enum {
   SHORT_PERIOD = 16,
 };
 
+// A second pass over the same code must not be cut by what the first pass ended with.
+static void recall_opening(Tape *tape) {
+  Opening *opening = &tape->openings[hash_scramble(tape->context) % COUNT_OF(tape->openings)];
+  tape->new_opening = opening->context == tape->context ? NULL : opening;
+  if (tape->new_opening) {
+    *opening = (Opening){tape->context, tape->favourite};
+  }
+  tape->favourite = opening->favourite;
+}
+
 void cutting_note(Tape *tape, Entry *entry) {
   uint64_t serial = ++tape->recorded;
   entry->context = tape->context = tape->context << 4 ^ entry->fragment->flavour;
+  tape->since_forced_cut = tape_uncut(tape) ? tape->since_forced_cut + 1 : 1;
+  if (tape->since_forced_cut == SHORTEST_SEGMENT) {
+    recall_opening(tape);
+  }
   size_t position = tape->entries.count;
   const Use *uses = tape->uses.items + tape->uses.count - entry->use_count;
   for (int i = 0; i < entry->use_count; i++) {
@@ -84,6 +98,10 @@ size_t cutting_choose(Tape *tape) {
     Cut cut = best_cut(tape, LONGEST_SEGMENT);
     count = cut.position;
     tape->favourite = cut.in_short_loop ? 0 : uncut(tape)[count - 1].context;
+  }
+  if (count && tape->new_opening) {
+    tape->new_opening->favourite = tape->favourite;
+    tape->new_opening = NULL;
   }
   return count;
 }

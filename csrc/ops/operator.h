@@ -50,6 +50,7 @@ struct Operator {
   X(normalization)           \
   X(loss)                    \
   X(matmul)                  \
+  X(grouped)                 \
   X(triangular)              \
   X(elimination)             \
   X(householder)             \

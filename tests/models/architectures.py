@@ -130,24 +130,26 @@ def specimen_of(name):
     failures = []
     found = []
     for class_name, recipe in itertools.product(classes_of(name), shrinking.RECIPES):
+        # Fuller inputs are not worth a larger model.
+        if found and (recipe.keeps_vocabulary or len(found) == 2):
+            break
         try:
             model = build(name, class_name, recipe)
         except Exception as error:
             failures.append(error)
             continue
-        if not (choices := inputs.choices(model)):
-            break
+        choices = inputs.choices(model)
         for kinds in choices:
             try:
                 found.append(try_on_cpu(model, kinds))
                 break
             except Exception as error:
                 failures += [error] * ("required positional" not in str(error) or not failures)
-        if found and (len(found[-1].kinds) == len(choices[0]) or len(found) == 3):
+        if found and len(found[-1].kinds) == len(choices[0]):
             break
     if not found:
         reasons = dict.fromkeys(" ".join(str(error).split())[-150:] for error in failures)
-        raise LeftOut("\n".join(reasons) or "its inputs are of an unknown kind")
+        raise LeftOut("\n".join(reasons))
     return max(found, key=lambda specimen: len(specimen.kinds))
 
 

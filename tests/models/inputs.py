@@ -31,7 +31,8 @@ def text(model, length):
         "input_ids": words(length, first=4),
         "attention_mask": padding_mask(length),
         "bbox": boxes,
-        "qformer_input_ids": words(5),
+        "visual_feats": torch.randn(BATCH, 3, setting(model.config, "visual_feat_dim", 1)),
+        "visual_pos": torch.rand(BATCH, 3, 4),
     }
 
 
@@ -43,7 +44,8 @@ def image_shape(config):
 
 
 def images(model, length):
-    return {"pixel_values": torch.randn(BATCH, *image_shape(model.config))}
+    pixels = torch.randn(BATCH, *image_shape(model.config))
+    return {"pixel_values": pixels, "task_inputs": words(77)}
 
 
 def image_pairs(model, length):
@@ -135,6 +137,32 @@ def frames(model, length):
     }
 
 
+def first_width(model):
+    layers = (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.LayerNorm)
+    first = next(each for each in model.modules() if isinstance(each, layers))
+    return first.weight.shape[min(first.weight.dim(), 2) - 1]
+
+
+def first_input(model, *sizes):
+    return {next(iter(parameters(model))): torch.randn(BATCH, *sizes)}
+
+
+def vectors(model, length):
+    return first_input(model, 8 * length, first_width(model))
+
+
+def channels(model, length):
+    return first_input(model, first_width(model), 8 * length)
+
+
+def planes(model, length):
+    return first_input(model, first_width(model), 16, 16)
+
+
+def wide_frames(model, length):
+    return first_input(model, setting(model.config, "max_length", 8 * length), 128)
+
+
 def series(model, length):
     config = model.config
     steps = setting(config, "context_length", 64)
@@ -168,10 +196,10 @@ def with_placeholders(model, inputs):
 
 
 PICTURES = (images, image_grids, sized_images, videos, image_pairs, square_patches, large_images)
-KINDS = {
-    kind.__name__: kind
-    for kind in (text, series, codes, waves, channelled_waves, spectra, frames, *PICTURES)
-}
+# The last resort, for the first parameter whatever its name.
+GUESSES = (vectors, channels, planes, wide_frames)
+SOUNDS = (waves, channelled_waves, spectra, frames, codes)
+KINDS = {kind.__name__: kind for kind in (text, series, *SOUNDS, *PICTURES, *GUESSES)}
 
 
 def parameters(model):
@@ -191,7 +219,7 @@ def choices(model):
     ]
     alone = [[kind.__name__] for kind in others]
     if "input_ids" not in taken:
-        return alone
+        return alone + [[kind.__name__] for kind in GUESSES]
     return list(itertools.chain((["text", *kind] for kind in alone), [["text"]], alone))
 
 

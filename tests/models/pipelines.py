@@ -145,11 +145,11 @@ def denoiser(pipeline):
     return pipeline.components.get("unet") or pipeline.transformer
 
 
-def draw(pipeline, arguments, device, seed=0, steps=4):
+def draw(pipeline, arguments, device, seed=0):
     moved = {name: x.to(device) if torch.is_tensor(x) else x for name, x in arguments.items()}
     noise = torch.Generator().manual_seed(seed)
     size = {"height": 16, "width": 16}
-    made = pipeline(**moved, **size, num_inference_steps=steps, generator=noise, output_type="pt")
+    made = pipeline(**moved, **size, num_inference_steps=4, generator=noise, output_type="pt")
     return made[0].cpu()
 
 
@@ -165,8 +165,9 @@ def compare(name, is_compiled):
         torch.compiler.reset()
         denoiser(pipeline).compile(fullgraph=True)
     assert_same_picture(draw(pipeline, arguments, "tpu"), draw(reference, arguments, "cpu"))
-    # Five steps have other timesteps than four.
+    for each in (pipeline, reference):
+        each.scheduler = each.scheduler.from_config(each.scheduler.config, num_train_timesteps=900)
     with counting() as grown:
-        got = draw(pipeline, arguments, "tpu", seed=1, steps=5)
-    assert_same_picture(got, draw(reference, arguments, "cpu", seed=1, steps=5))
+        got = draw(pipeline, arguments, "tpu", seed=1)
+    assert_same_picture(got, draw(reference, arguments, "cpu", seed=1))
     assert programs(grown) == 0, f"a later call compiled {programs(grown)} programs"

@@ -112,6 +112,6 @@ def page(names, pipelines, outcomes):
                 ),
             ),
             "## Left out\n",
-            listing(name for name in eager if name not in ran),
+            listing(sorted(eager.keys() - ran.keys())),
         ]
     )

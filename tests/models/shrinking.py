@@ -184,6 +184,8 @@ REQUIRED = {
     "num_key_value_heads": 2,
     "num_local_experts": 4,
     "moe_intermediate_size": 32,
+    "top_k_experts": 2,
+    "attn_layer_indices": [1],
     "vocabulary_map": {"<image>": 100},
 }
 # In place of timm's, which needs torchvision.
@@ -200,6 +202,7 @@ def shrunken(config, recipe):
     if config.get("model_type") == "timm_backbone":
         return BACKBONE | {"out_indices": config.get("out_indices")}
     if recipe.fills_blanks:
+        config = config | {"use_cache": False}
         config = config | {
             key: each for key, each in REQUIRED.items() if config.get(key, 0) is None
         }

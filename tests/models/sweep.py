@@ -4,6 +4,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import random
 import re
 import signal
 import time
@@ -20,7 +21,7 @@ from models import architectures, pipelines, report
 
 FOLDER = Path("build/sweep-models")
 MODES = ("eager", "compiled")
-SECONDS_TO_SHRINK, SECONDS_TO_COMPARE = 25, 300
+SECONDS_TO_SHRINK, SECONDS_TO_COMPARE = 30, 200
 
 
 def check(name, mode):
@@ -74,6 +75,8 @@ def outcome_of(name, mode):
             "generates": specimen.generates,
             "has gradients": specimen.has_gradients,
         }
+    # A handler would wait for the end of a backward pass.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(SECONDS_TO_COMPARE)
     try:
         with warnings.catch_warnings(record=True) as warned:
@@ -82,7 +85,7 @@ def outcome_of(name, mode):
                 outcome["dtype"] = agreeing_dtype(specimen, mode == "compiled")
             else:
                 pipelines.compare(name, mode == "compiled")
-    except (Exception, OutOfTime) as error:
+    except Exception as error:
         is_not_ours = mode == "compiled" and specimen and fails_compiled_on_the_cpu(specimen)
         why = f"{type(error).__name__}: {error}"
         verdict = "left out" if is_not_ours else "wrong"
@@ -102,13 +105,24 @@ def path_for(name, mode):
     return FOLDER / mode / f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name)}.json"
 
 
-def sweep_one(name, mode):
-    began = time.monotonic()
+def isolated_outcome(name, mode):
+    eager = path_for(name, "eager")
+    known = json.loads(eager.read_text()) if mode != "eager" and eager.exists() else {}
+    if known.get("verdict") == "left out":
+        return known
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
         try:
-            outcome = process.submit(outcome_of, name, mode).result()
+            return process.submit(outcome_of, name, mode).result()
         except BrokenProcessPool:
-            outcome = {"verdict": "wrong", "why": "its process died"}
+            return {
+                "verdict": "wrong",
+                "why": f"its process died, or passed {SECONDS_TO_COMPARE} s",
+            }
+
+
+def sweep_one(name, mode):
+    began = time.monotonic()
+    outcome = isolated_outcome(name, mode)
     path = path_for(name, mode)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(outcome | {"name": name}))
@@ -123,7 +137,9 @@ def sweep_one(name, mode):
 
 
 def main():
-    everything = [*architectures.NAMES, *pipelines.MAKERS]
+    # In this order, a run that is cut short is a fair sample.
+    shuffled = random.Random(0).sample(architectures.NAMES, len(architectures.NAMES))
+    everything = [*pipelines.MAKERS, *shuffled]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="only names that match this")
     parser.add_argument("--modes", nargs="*", choices=MODES, default=MODES)
