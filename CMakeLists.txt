@@ -54,6 +54,12 @@ target_link_libraries(core_tests PRIVATE core)
 target_compile_options(core_tests PRIVATE ${SANITIZER_OPTIONS})
 target_compile_definitions(core_tests PRIVATE PLUGIN_PATH="${PLUGIN_DIR}/xla_cpu_pjrt.so")
 
+# Only to tell clang-tidy its flags. tests/simulation/machine.py builds it.
+add_library(simulation OBJECT EXCLUDE_FROM_ALL tests/simulation/libtpu.c)
+target_link_libraries(simulation PRIVATE core)
+target_compile_definitions(simulation PRIVATE CPU_PLUGIN_PATH="")
+target_include_directories(simulation SYSTEM PRIVATE ${TORCH_TPU_PJRT_INCLUDE})
+
 if(TORCH_TPU_CORE_ONLY)
   return()
 endif()
@@ -66,6 +72,9 @@ add_library(binding MODULE ${BINDING_SOURCES})
 target_include_directories(binding SYSTEM PRIVATE ${TORCH_DIR}/include)
 # Some of PyTorch's classes have another layout without NDEBUG, with which its wheels are built.
 target_compile_definitions(binding PRIVATE AT_PER_OPERATOR_HEADERS NDEBUG)
+if(TORCH_TPU_SANITIZE)
+  target_compile_options(binding PRIVATE -O0) # Only the core is checked, and this builds sooner.
+endif()
 target_precompile_headers(binding PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
 # `import torch` has loaded these two already, so no search path is needed.
 target_link_directories(binding PRIVATE ${TORCH_DIR}/lib)

@@ -32,9 +32,12 @@ BUILD := $(PIP) $(INSTALL)
 STRICT := --config-settings=cmake.define.TORCH_TPU_WERROR=$(if $(CI),ON,OFF)
 BENCH = bench/run.py --groups $(GROUP) --against $(AGAINST) $(ROUNDS:%=--rounds=%) $(LIMIT:%=--limit=%)
 
-# These runs spend nearly all their time compiling, which the flags make three times as fast.
-sweep-ops sweep-models test-sanitized test-simulated test-upstream: export XLA_FLAGS := --xla_backend_optimization_level=0 \
-  --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1
+# For runs that spend nearly all their time compiling, which it makes three times as fast.
+ONE_MODULE := --xla_cpu_parallel_codegen_split_count=1
+QUICK_XLA := $(ONE_MODULE) --xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false
+sweep-ops sweep-models test-sanitized test-simulated test-upstream: export XLA_FLAGS := $(QUICK_XLA)
+# The test workers use every core already.
+test-python: export XLA_FLAGS := $(ONE_MODULE)
 
 .PHONY: run test test-python test-sanitized test-threads lint format check-install sweep-ops clean
 .PHONY: test-simulated test-libraries test-upstream sweep-models bench bench-peers bench-gpu
@@ -45,12 +48,13 @@ run: $(VENV)/installed
 test: test-threads test-sanitized test-python test-simulated
 
 # These spend their time compiling, and test nothing that LLVM's optimiser decides.
-QUICK_TESTS := $(patsubst %,tests/test_%.py,padding modules layer_forms)
+QUICK_TESTS := $(patsubst %,tests/test_%.py,padding modules layer_forms compile libraries tools \
+  simulated_tpu tpu_programs)
 
 # The operators run apart, since they overflow the caches that tests of compile counts rely on.
 test-python: $(VENV)/installed
 	pytest -q -n 2 --dist worksteal --ignore=tests/test_operators.py $(QUICK_TESTS:%=--ignore=%)
-	XLA_FLAGS=--xla_backend_optimization_level=0 pytest -q -n 2 --dist worksteal $(QUICK_TESTS)
+	XLA_FLAGS="$(ONE_MODULE) --xla_backend_optimization_level=0" pytest -q -n 2 --dist worksteal $(QUICK_TESTS)
 	pytest -q -n 2 --dist worksteal tests/test_operators.py
 
 test-simulated: $(VENV)/installed

@@ -21,7 +21,9 @@ FlatCall region_call(int64_t device) {
   static const c10::OperatorHandle handle =
       c10::Dispatcher::singleton().findSchemaOrThrow("torch_tpu::run_region", "");
   FlatCall call(handle, operator_for_regions());
-  call.set_device(ready_device(static_cast<c10::DeviceIndex>(device)));
+  const auto index = static_cast<c10::DeviceIndex>(device);
+  ready_device(index);
+  call.set_device(index);
   return call;
 }
 

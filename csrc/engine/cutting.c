@@ -18,12 +18,19 @@ enum {
 
 // A second pass over the same code must not be cut by what the first pass ended with.
 static void recall_opening(Tape *tape) {
-  Opening *opening = &tape->openings[hash_scramble(tape->context) % COUNT_OF(tape->openings)];
-  tape->new_opening = opening->context == tape->context ? NULL : opening;
-  if (tape->new_opening) {
-    *opening = (Opening){tape->context, tape->favourite};
+  size_t place = 0;
+  while (place < COUNT_OF(tape->openings) && tape->openings[place].context != tape->context) {
+    place++;
   }
+  tape->new_opening = NULL;
+  if (place == COUNT_OF(tape->openings)) {
+    place = tape->opening_count++ % COUNT_OF(tape->openings);
+    tape->new_opening = &tape->openings[place];
+    *tape->new_opening = (Opening){tape->context, tape->favourite};
+  }
+  const Opening *opening = &tape->openings[place];
   tape->favourite = opening->favourite;
+  tape->searched = opening->searched;
 }
 
 void cutting_note(Tape *tape, Entry *entry) {
@@ -101,6 +108,7 @@ size_t cutting_choose(Tape *tape) {
   }
   if (count && tape->new_opening) {
     tape->new_opening->favourite = tape->favourite;
+    tape->new_opening->searched = count - 1;
     tape->new_opening = NULL;
   }
   return count;

@@ -27,9 +27,10 @@ typedef struct {
   size_t entries, uses, scalars;
 } TapeSpan;
 
-// How the calls after a forced cut began, and the favourite that they had when first seen.
+// How the calls after a forced cut began, and where they were cut when first seen.
 typedef struct {
   uint64_t context, favourite;
+  size_t searched;
 } Opening;
 
 typedef struct {
@@ -39,11 +40,12 @@ typedef struct {
   TapeSpan cut;       // The front, which segments have taken.
   uint64_t recorded;  // Entries ever. The latest has this serial number.
   uint64_t context;
-  uint64_t favourite;  // The context of the latest chosen cut, or zero.
-  Opening openings[256];  // By a hash of their context.
+  uint64_t favourite;     // The context of the latest chosen cut, or zero.
+  Opening openings[64];  // The latest.
+  size_t opening_count;
   Opening *new_opening;   // The current one, if it is new and no cut has followed.
   size_t since_forced_cut;
-  size_t searched;     // The uncut entries that are known not to end with it.
+  size_t searched;  // The uncut entries that are known not to end with it.
   // Of dropped tensors that entries still read: since the latest cut, and before it.
   int64_t held_bytes, held_by_segments;
   // What a pause leaves to be resumed, so that no cut depends on timing.

@@ -112,8 +112,9 @@ static void lower_grouped_product(Lowering *l) {
                  ir_size(g, ends, 0) == ir_size(g, stacked, 0));
   Ref product =
       ranks[LEFT] == ranks[RIGHT] ? sum_outer_products(l, transposed(g, left), right, ends)
-      : ranks[RIGHT] == 3 ? multiply_rows(l, left, right, ends)
-                         : transposed(g, multiply_rows(l, transposed(g, right), transposed(g, left), ends));
+      : ranks[RIGHT] == 3
+          ? multiply_rows(l, left, right, ends)
+          : transposed(g, multiply_rows(l, transposed(g, right), transposed(g, left), ends));
   result(l, cast(g, product, dtype));
 }
 

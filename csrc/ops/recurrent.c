@@ -183,7 +183,9 @@ static const struct {
 
 static LayerKind layer_kind(Lowering *l, int position) {
   int64_t kind = integer(l, position);
-  return require(l, kind >= RELU_LAYER && kind <= GRU_LAYER) ? (LayerKind)kind : RELU_LAYER;
+  LayerKind known = (LayerKind)MIN(MAX(kind, RELU_LAYER), GRU_LAYER);
+  require(l, known == kind);
+  return known;
 }
 
 // Advances the two states, and returns the step's workspace.

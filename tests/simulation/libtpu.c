@@ -1,6 +1,5 @@
 // A simulation of libtpu: XLA's CPU plugin, behind what libtpu is documented to do differently.
 // It reads these variables:
-//   SIMULATED_PLUGIN    the CPU plugin's path
 //   SIMULATED_DEVICES   how many the host has
 //   SIMULATED_MEMORY    each one's bytes
 //   SIMULATED_LOG       a folder for the start's settings and for each program, if set
@@ -89,7 +88,8 @@ static void error_destroy(PJRT_Error_Destroy_Args *args) {
 }
 
 static int64_t setting(const char *name) {
-  return getenv(name) ? strtoll(getenv(name), NULL, 10) : 0;
+  const char *text = getenv(name);
+  return text ? strtoll(text, NULL, 10) : 0;
 }
 
 static FILE *open_log(const char *name) {
@@ -398,7 +398,7 @@ __attribute__((visibility("default"))) const PJRT_Api *GetPjrtApi(void) {
                                        .stop = succeed,    .collect = collect_profile};
   static ProfilerExtension extension = {{sizeof extension, PJRT_Extension_Type_Profiler},
                                         &profiler};
-  void *library = dlopen(getenv("SIMULATED_PLUGIN"), RTLD_NOW | RTLD_LOCAL);
+  void *library = dlopen(CPU_PLUGIN_PATH, RTLD_NOW | RTLD_LOCAL);
   cpu = ((const PJRT_Api *(*)(void))dlsym(library, "GetPjrtApi"))();
   api = *cpu;
   api.extension_start = &extension.base;

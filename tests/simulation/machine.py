@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import json
 import os
 import subprocess
 import sys
@@ -22,7 +23,8 @@ def library():
     includes = [f"-I{HERE.parents[1] / 'csrc'}", "-isystem", PLUGIN / "include"]
     warnings = ["-Wall", "-Wextra", "-Werror", "-Wno-missing-field-initializers"]
     command = ["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", *warnings, *includes, HERE / "libtpu.c"]
-    subprocess.run([*command, "-o", path, "-ldl", "-lpthread"], check=True)
+    plugin = f"-DCPU_PLUGIN_PATH={json.dumps(str(PLUGIN / 'xla_cpu_pjrt.so'), ensure_ascii=False)}"
+    subprocess.run([*command, plugin, "-o", path, "-ldl", "-lpthread"], check=True)
     return path
 
 
@@ -56,7 +58,6 @@ def build(root, pci_id=V6E, devices=4, memory=8 << 30, release="0.0.50"):
         "PYTHONPATH": os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")])),
         "TORCH_TPU_PLATFORM": None,
         "TORCH_TPU_CACHE_DIR": root / "cache",
-        "SIMULATED_PLUGIN": PLUGIN / "xla_cpu_pjrt.so",
         "SIMULATED_DEVICES": devices,
         "SIMULATED_MEMORY": memory,
         "SIMULATED_LOG": root / "log",
