@@ -32,7 +32,9 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_runtest_logreport(report):
-    if "PYTEST_XDIST_WORKER" not in os.environ and (report.when == "call" or not report.passed):
+    # A class's teardown is charged to whichever of its tests ran last.
+    is_verdict = report.when == "call" or (report.when == "setup" and not report.passed)
+    if is_verdict and "PYTEST_XDIST_WORKER" not in os.environ:
         with Path(os.environ["UPSTREAM_LOG"]).open("a") as log:
             print(
                 json.dumps([report.nodeid, report.outcome, report.longreprtext[-1500:]]), file=log
@@ -60,7 +62,7 @@ def outcomes(source, device, every, only=None):
         "UPSTREAM_JOB": str(job),
         "UPSTREAM_LOG": str(log),
     }
-    options = ["-p", "upstream", "-o", "addopts=", "-n", "auto", "--continue-on-collection-errors"]
+    options = "-p upstream --rootdir=. -o addopts= -n auto --continue-on-collection-errors".split()
     with (source / f"{device}.txt").open("w") as output:
         subprocess.run(
             [sys.executable, "-m", "pytest", "-q", "--tb=short", *options, *files],
@@ -89,8 +91,12 @@ def main():
         }
         for test, outcome in others.items():
             print(outcome, test)
-        share = 1 - len(others) / len(passing)
-        print(f"{source.name}: {share:.1%} of the {len(passing)} that pass on the CPU pass on tpu")
+        skipped = sum(outcome == "skipped" for outcome in others.values())
+        passed = len(passing) - len(others)
+        print(
+            f"{source.name}: {len(passing)} pass on the CPU, and {skipped} of them skip on tpu. "
+            f"Of the rest, {passed} pass: {passed / (len(passing) - skipped):.1%}"
+        )
 
 
 if __name__ == "__main__":

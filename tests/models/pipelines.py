@@ -166,7 +166,8 @@ def compare(name, is_compiled):
         denoiser(pipeline).compile(fullgraph=True)
     assert_same_picture(draw(pipeline, arguments, "tpu"), draw(reference, arguments, "cpu"))
     for each in (pipeline, reference):
-        each.scheduler = each.scheduler.from_config(each.scheduler.config, num_train_timesteps=900)
+        changes = {"num_train_timesteps": 900, "_use_default_values": []}
+        each.scheduler = each.scheduler.from_config(dict(each.scheduler.config) | changes)
     with counting() as grown:
         got = draw(pipeline, arguments, "tpu", seed=1)
     assert_same_picture(got, draw(reference, arguments, "cpu", seed=1))

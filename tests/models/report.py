@@ -18,7 +18,7 @@ random weights, and with a head that generates if it has one. Its outputs and gr
 lengths, with a padding mask, must be within 0.1% of the CPU's largest value in that tensor. For a
 gradient, that value is at least a hundredth of the largest in any. Four greedy tokens must be the
 same. *Compiled* is `torch.compile(dynamic=True)`. A type is *left out* if it cannot be shrunk or
-fails on the CPU.
+fails on the CPU, and *out of time* after 200 seconds. A run that is cut short has a random sample.
 """
 PIPELINES = """\
 Each has tiny random weights, and embeddings in place of its text encoders. It must draw the CPU's
@@ -39,7 +39,15 @@ def summary(names, mode, outcomes):
     verdicts = collections.Counter(outcomes[name]["verdict"] for name in names if name in outcomes)
     right, wrong = verdicts["right"], verdicts["wrong"]
     share = f"{right / (right + wrong):.1%}" if right else ""
-    return mode, right, wrong, share, verdicts["left out"], len(names) - verdicts.total()
+    return (
+        mode,
+        right,
+        wrong,
+        share,
+        verdicts["out of time"],
+        verdicts["left out"],
+        len(names) - verdicts.total(),
+    )
 
 
 def page(names, pipelines, outcomes):
@@ -50,10 +58,10 @@ def page(names, pipelines, outcomes):
     )
     generating = sum(each.get("generates", False) for each in ran.values())
     wrong = [
-        (name, mode, " ".join(each["why"].split())[:90].replace("|", "/"))
+        (name, mode, " ".join(f"{each['verdict']}: {each['why']}".split())[:90].replace("|", "/"))
         for mode in outcomes
         for name, each in outcomes[mode].items()
-        if each["verdict"] == "wrong"
+        if each["verdict"] in ("wrong", "out of time")
     ]
     on_host = collections.defaultdict(dict)
     for mode in outcomes:
@@ -68,14 +76,22 @@ def page(names, pipelines, outcomes):
         [
             INTRODUCTION.format(platform=torch.tpu.platform(), **versions),
             table(
-                (f"{len(names)} types", "Right", "Wrong", "Share right", "Left out", "Not run"),
+                (
+                    f"{len(names)} types",
+                    "Right",
+                    "Wrong",
+                    "Share right",
+                    "Out of time",
+                    "Left out",
+                    "Not run",
+                ),
                 *(summary(names, mode, outcomes[mode]) for mode in outcomes),
             ),
             f"{generating} of them generate. Their inputs were:\n",
             listing(f"{kinds} ({count})" for kinds, count in inputs.most_common()),
             "These are checked without gradients, which fail on the CPU in evaluation mode:\n",
             listing(name for name, each in ran.items() if not each.get("has gradients", True)),
-            "## Wrong\n",
+            "## Wrong or out of time\n",
             table(("Model", "Mode", "First failure"), *wrong) if wrong else "None\n",
             "## Right only in float64\n",
             "These count as right. They miss the tolerance in float32, and meet it in float64.\n",

@@ -110,14 +110,13 @@ def isolated_outcome(name, mode):
     known = json.loads(eager.read_text()) if mode != "eager" and eager.exists() else {}
     if known.get("verdict") == "left out":
         return known
+    began = time.monotonic()
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
         try:
             return process.submit(outcome_of, name, mode).result()
         except BrokenProcessPool:
-            return {
-                "verdict": "wrong",
-                "why": f"its process died, or passed {SECONDS_TO_COMPARE} s",
-            }
+            is_late = time.monotonic() - began > SECONDS_TO_COMPARE
+            return {"verdict": "out of time" if is_late else "wrong", "why": "its process ended"}
 
 
 def sweep_one(name, mode):
@@ -127,7 +126,7 @@ def sweep_one(name, mode):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(outcome | {"name": name}))
     path.with_suffix(".py").unlink(missing_ok=True)
-    if outcome["verdict"] == "wrong":
+    if outcome["verdict"] in ("wrong", "out of time"):
         write_reproduction(path.with_suffix(".py"), name, mode)
     why = " ".join(outcome.get("why", "").split())[:160]
     print(
