@@ -174,6 +174,17 @@ def test_as_strided_sees_the_real_storage():
     assert_same(compiled(x.to("tpu")[4:6]), x[4:6].as_strided((2, 2), (1, 3)) * 2)
 
 
+def test_layouts_that_tracing_does_not_foresee():
+    def function(x):
+        heads = x.transpose(1, 2)
+        mixed = F.scaled_dot_product_attention(heads, heads, heads)
+        return mixed.contiguous(), F.group_norm(x.permute(0, 3, 2, 1), 2).contiguous()
+
+    x = torch.randn(2, 3, 5, 4)
+    got = torch.compile(function, fullgraph=True)(x.to("tpu"))
+    assert_same(got, function(x), check_stride=True)
+
+
 def test_constants_round_as_in_eager_code():
     x = torch.arange(1.0, 200.0) * 49
     assert torch.equal(torch.compile(lambda x: x / 49.0)(x.to("tpu")).cpu(), x / 49.0)

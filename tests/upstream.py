@@ -62,7 +62,16 @@ def outcomes(source, device, every, only=None):
         "UPSTREAM_JOB": str(job),
         "UPSTREAM_LOG": str(log),
     }
-    options = "-p upstream --rootdir=. -o addopts= -n auto --continue-on-collection-errors".split()
+    options = [
+        "-p",
+        "upstream",
+        "--rootdir=.",
+        "-o",
+        "addopts=",
+        "-n",
+        "auto",
+        "--continue-on-collection-errors",
+    ]
     with (source / f"{device}.txt").open("w") as output:
         subprocess.run(
             [sys.executable, "-m", "pytest", "-q", "--tb=short", *options, *files],

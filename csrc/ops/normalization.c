@@ -206,7 +206,6 @@ static Norm group_norm_of(Lowering *l, int input, int weight, int sizes) {
 static void lower_group_norm(Lowering *l) {
   enum { INPUT, WEIGHT, SIZES = 3, EPSILON = 7 };
   Norm n = group_norm_of(l, INPUT, WEIGHT, SIZES);
-  require(l, is_dense_image(argument(l, INPUT)));
   Moments m = moments_of(l->g, &n);
   Ref scale = scale_for(l, m.variance, EPSILON);
   Shape by_group = shape_select(&graph_node(l->g, n.x)->shape, axes_below(2));

@@ -141,11 +141,14 @@ def test_saving_keeps_tied_weights(tmp_path):
     )
 
 
-def test_ddpm_draws_the_picture_of_the_cpu():
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_ddpm_draws_the_picture_of_the_cpu(is_compiled):
     from diffusers import DDPMPipeline
 
     def draw(device):
         pipeline = DDPMPipeline.from_pretrained("google/ddpm-cifar10-32").to(device)
+        if is_compiled and device == "tpu":
+            pipeline.unet.compile(fullgraph=True)
         noise = torch.Generator().manual_seed(0)
         return pipeline(num_inference_steps=20, generator=noise, output_type="np").images
 

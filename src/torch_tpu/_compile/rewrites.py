@@ -1,32 +1,33 @@
 """Changes to a functional ATen graph that make it suit the device."""
 
 import collections
+import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch._prims import rng_prims
 from torch.fx import Graph, Node
 
 from torch_tpu import tpu
-from torch_tpu._compile.nodes import storage_of, tensors_of
+from torch_tpu._compile.nodes import aten_operator, is_tensor, storage_of, tensors_of
 
 aten = torch.ops.aten
 
 
 def _run_and_save_state(
-    operator: Callable[..., object], *args: object, **kwargs: object
+    function: Callable[..., object], *args: object, **kwargs: object
 ) -> tuple[torch.Tensor, object]:
-    return tpu.get_rng_state(_device_among(args, kwargs)), operator(*args, **kwargs)
+    return tpu.get_rng_state(_device_among(args, kwargs)), function(*args, **kwargs)
 
 
 def _run_with_state(
-    state: torch.Tensor, operator: Callable[..., object], *args: object, **kwargs: object
+    state: torch.Tensor, function: Callable[..., object], *args: object, **kwargs: object
 ) -> object:
     device = _device_among(args, kwargs)
     with torch.random.fork_rng([device], device_type="tpu"):
         tpu.set_rng_state(state, device)
-        return operator(*args, **kwargs)
+        return function(*args, **kwargs)
 
 
 def _device_among(args: tuple[object, ...], kwargs: dict[str, Any]) -> Any:  # noqa: ANN401
@@ -59,7 +60,47 @@ _IN_PLACE_FORMS = {
     aten.slice_scatter.default: _write_slice,
     aten.select_scatter.default: _write_row,
 }
-PARTIAL_WRITES = (_write_slice, _write_row)
+
+
+def _laid_out(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
+    inverse = [order.index(axis) for axis in range(len(order))]
+    return tensor.permute(order).contiguous().permute(inverse)
+
+
+# The functions here that a region can hold, beside ATen's operators.
+CAPTURABLE = (_write_slice, _write_row, _laid_out)
+
+
+def _axes_by_stride(tensor: torch.Tensor) -> list[int] | None:
+    """None if a stride is zero or unknown. It looks at the example's, so that it adds no guard."""
+    strides = [
+        each if isinstance(each, int) else each.node.hint for each in cast(Any, tensor.stride())
+    ]
+    return sorted(range(len(strides)), key=lambda axis: -strides[axis]) if all(strides) else None
+
+
+def _may_choose_another_layout(node: Node) -> bool:
+    """PyTorch traces images and attention heads by CUDA's rules, and we follow the CPU's."""
+    known = aten_operator(node)
+    if not known or known.is_view or known._schema.is_mutable or torch.Tag.pointwise in known.tags:
+        return False
+    inputs = [x for given in node.all_input_nodes for x in tensors_of(given) if x.dim() > 2]
+    is_permuted = any(_axes_by_stride(x) != list(range(x.dim())) for x in inputs)
+    return is_permuted or known.__name__.startswith("convolution")
+
+
+def _keep_traced_layouts(graph: Graph) -> None:
+    """Tracing has dropped each `contiguous` that those made needless. XLA fuses these copies."""
+    for node in list(graph.nodes):
+        producer = node.args[0] if node.target is operator.getitem else node
+        if not (is_tensor(node) and _is_for_tpu(node) and _may_choose_another_layout(producer)):
+            continue
+        if node.meta["val"].dim() > 2 and (order := _axes_by_stride(node.meta["val"])):
+            with graph.inserting_after(node):
+                fixed = graph.call_function(_laid_out, (node, order))
+            fixed.meta["val"] = node.meta["val"]
+            node.replace_all_uses_with(fixed)
+            fixed.update_arg(0, node)
 
 
 def _update_inputs_in_place(graph: Graph) -> None:
@@ -97,3 +138,4 @@ def prepare(graph: Graph) -> None:
         if node.target in _REPLACEMENTS and _is_for_tpu(node):
             node.target = _REPLACEMENTS[node.target]
     _update_inputs_in_place(graph)
+    _keep_traced_layouts(graph)

@@ -11,7 +11,7 @@ from torch.fx.graph import _BoxedCodeGen
 
 from torch_tpu._compile.nodes import aten_operator, is_number, is_tensor, tensors_of
 from torch_tpu._compile.region import Region
-from torch_tpu._compile.rewrites import PARTIAL_WRITES
+from torch_tpu._compile.rewrites import CAPTURABLE
 
 aten = torch.ops.aten
 
@@ -36,7 +36,7 @@ def _device_of(node: Node) -> torch.device | None:
     if node.target is operator.getitem:
         return _device_of(node.all_input_nodes[0])
     known = aten_operator(node)
-    if node.target not in PARTIAL_WRITES and (
+    if node.target not in CAPTURABLE and (
         not known
         or known.__name__.startswith(_NEED_REAL_TENSORS)
         or known in _CHECKS
