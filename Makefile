@@ -47,18 +47,23 @@ run: $(VENV)/installed
 
 test: test-threads test-sanitized test-python test-simulated
 
+test_files = $(patsubst %,tests/test_%.py,$(1))
 # These spend their time compiling, and test nothing that LLVM's optimiser decides.
-QUICK_TESTS := $(patsubst %,tests/test_%.py,padding modules layer_forms compile libraries tools \
-  simulated_tpu tpu_programs)
+UNOPTIMIZED_TESTS := $(call test_files,padding modules layer_forms random_programs training \
+  user_faults errors tensors device_calls)
+# Nor do these test how XLA generates code.
+QUICK_TESTS := $(call test_files,compile libraries tools simulated_tpu tpu_programs)
+PYTEST := pytest -q -n 2 --dist worksteal
 
 # The operators run apart, since they overflow the caches that tests of compile counts rely on.
 test-python: $(VENV)/installed
-	pytest -q -n 2 --dist worksteal --ignore=tests/test_operators.py $(QUICK_TESTS:%=--ignore=%)
-	XLA_FLAGS="$(ONE_MODULE) --xla_backend_optimization_level=0" pytest -q -n 2 --dist worksteal $(QUICK_TESTS)
-	pytest -q -n 2 --dist worksteal tests/test_operators.py
+	$(PYTEST) $(addprefix --ignore=,tests/test_operators.py $(UNOPTIMIZED_TESTS) $(QUICK_TESTS))
+	XLA_FLAGS="$(ONE_MODULE) --xla_backend_optimization_level=0" $(PYTEST) $(UNOPTIMIZED_TESTS)
+	XLA_FLAGS="$(QUICK_XLA)" $(PYTEST) $(QUICK_TESTS)
+	$(PYTEST) tests/test_operators.py
 
 test-simulated: $(VENV)/installed
-	python tests/simulation/machine.py pytest -q -n 2 --dist worksteal -m simulated
+	python tests/simulation/machine.py $(PYTEST) -m simulated
 
 test-libraries: $(VENV)/installed $(VENV)/sweep-tools
 	pytest -q tests/libraries
@@ -76,7 +81,7 @@ test-sanitized: $(VENV)/tools
 	  $(BUILDS)/sanitized/core_tests $(BUILDS)/sanitized/cache
 	PYTHONPATH=$(BUILDS)/sanitized/site ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	  LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	  pytest -q -n 2 --dist worksteal --capture=sys -m sanitized
+	  $(PYTEST) --capture=sys -m sanitized
 
 # ThreadSanitizer cannot share a build with ASan, and GCC 12's fails under wide address randomisation.
 test-threads: $(VENV)/tools

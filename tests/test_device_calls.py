@@ -5,6 +5,7 @@ import importlib
 
 import pytest
 import torch
+from simulation import machine
 from support import counting, programs, run_python
 
 from torch_tpu import _hardware
@@ -44,10 +45,8 @@ def test_the_cpu_plugin_does_not_pose_as_a_chip():
 
 def test_a_chips_properties_follow_its_pci_id(tmp_path, monkeypatch):
     for index in range(2):
-        (tmp_path / str(index)).mkdir()
-        (tmp_path / str(index) / "vendor").write_text("0x1ae0\n")
-        (tmp_path / str(index) / "device").write_text("0x0076\n")
-    monkeypatch.setattr(_hardware, "PCI_DEVICES", tmp_path)
+        machine.add_pci_device(tmp_path, index, machine.V7)
+    monkeypatch.setattr(_hardware, "ROOT", tmp_path)
     monkeypatch.setattr(properties, "platform", lambda: "tpu")
     found = torch.tpu.get_device_properties()
     assert (found.name, found.version) == ("TPU v7", torch.tpu.TpuVersion.V7)

@@ -147,7 +147,7 @@ def test_running_out_of_memory_late_loses_only_what_did_not_fit():
         before = small + 1
         blocks = [ones(2 << 20) for _ in range(3)]  # 8 MiB each.
         dependent, independent = blocks[2].sum(), small + 2
-        with pytest.raises(torch.OutOfMemoryError, match="a program needs"):
+        with pytest.raises(torch.OutOfMemoryError, match="room for a program"):
             torch.tpu.synchronize()
     assert (before.tolist(), independent.tolist()) == ([2] * 3, [3] * 3)
     assert blocks[1].sum().item() == 2 << 20
@@ -171,7 +171,7 @@ def test_running_out_of_memory_among_segments_that_wait_for_their_programs():
         after = count_up(before, torch.ceil)
         weight.add_(after)
         last = count_up(after, torch.round)
-        with pytest.raises(torch.OutOfMemoryError, match="a program needs"):
+        with pytest.raises(torch.OutOfMemoryError, match="room for a program"):
             torch.tpu.synchronize()
     firsts = [x.flatten()[0].item() for x in (weight, before, after, last, blocks[1])]
     assert firsts == [1, 101, 201, 301, 1]

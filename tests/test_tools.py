@@ -130,7 +130,14 @@ def test_compare_names_the_first_difference(tmp_path):
 
 def test_compare_finds_nothing_in_fused_and_padded_training():
     layer = nn.TransformerEncoderLayer(16, 2, 16, dropout=0, batch_first=True)
-    model = nn.Sequential(nn.Embedding(9, 16), layer, nn.Dropout()).to("tpu")
+    model = nn.Sequential(
+        nn.Embedding(9, 16),
+        layer,
+        nn.Unflatten(0, (1, 2)),
+        nn.Conv2d(2, 2, 3),
+        nn.BatchNorm2d(2),
+        nn.Dropout(),
+    ).to("tpu")
     optimizer = torch.optim.AdamW(model.parameters())
     with torch_tpu.compare(quiet=True) as comparison, counting() as grown:
         for length in (5, 6, 7):

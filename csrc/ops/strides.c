@@ -70,13 +70,6 @@ bool prefers_channels_last(const Argument *tensor) {
   return true;
 }
 
-bool is_dense_image(const Argument *tensor) {
-  int order[MAX_RANK];
-  (prefers_channels_last(tensor) ? channels_last_order : row_major_order)(tensor->count, order);
-  Shape shape = shape_of(tensor->sizes, tensor->count);
-  return is_dense_in(tensor, order) || !shape_elements(&shape);
-}
-
 static int64_t broadcast_stride(const Argument *input, const Shape *shape, int axis) {
   int own = axis - (shape->rank - input->count);
   bool is_real =

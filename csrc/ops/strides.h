@@ -11,5 +11,3 @@ void strides_like(const Argument *model, const Shape *shape, int64_t *out_stride
 void strides_channels_last(const Shape *shape, int64_t *out_strides);
 // Whether PyTorch takes this 4-d or 5-d tensor to prefer the channels-last format.
 bool prefers_channels_last(const Argument *tensor);
-// Whether it is contiguous in the format that it prefers.
-bool is_dense_image(const Argument *tensor);

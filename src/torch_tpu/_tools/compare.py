@@ -51,7 +51,7 @@ class Comparison:
 class _Call(NamedTuple):
     operator: Any
     inputs: Any
-    results: list[torch.Tensor]
+    results: list[Any]
     line: _journal.Line
     is_coarse: bool
 
@@ -80,7 +80,8 @@ def _tensors(values: object) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
 
 
-def _results(operator: Any, inputs: Any, returned: object) -> list[torch.Tensor]:  # noqa: ANN401
+def _results(operator: Any, inputs: Any, returned: object) -> list[Any]:  # noqa: ANN401
+    """What it wrote, or else what it returned, with None where a gradient was not asked for."""
     args, kwargs = inputs
     given = (
         dict(zip((each.name for each in operator._schema.arguments), args, strict=False)) | kwargs
@@ -90,7 +91,7 @@ def _results(operator: Any, inputs: Any, returned: object) -> list[torch.Tensor]
         for each in operator._schema.arguments
         if each.alias_info and each.alias_info.is_write
     ]
-    return _tensors(written or returned)
+    return tree_leaves(written or returned)
 
 
 def _to_cpu(value: object) -> object:
@@ -102,6 +103,22 @@ def _to_cpu(value: object) -> object:
 def _snapshot(values: Any) -> Any:  # noqa: ANN401
     """A copy of a whole tensor shares its value on the device, and costs nothing."""
     return tree_map_only(torch.Tensor, lambda x: x.detach().clone(), values)
+
+
+def _computes_on_tpu(operator: Any, inputs: object) -> bool:  # noqa: ANN401
+    devices = (getattr(leaf, "device", leaf) for leaf in tree_leaves(inputs))
+    return (
+        operator.namespace == "aten"
+        and not operator.is_view
+        and not operator.__name__.startswith(_NOT_CHECKED)
+        and any(isinstance(device, torch.device) and device.type == "tpu" for device in devices)
+    )
+
+
+def _is_coarse() -> bool:
+    """Whether float32 products may take fewer passes."""
+    is_lowered = torch._C._get_fp32_precision_getter("mkldnn", "matmul") in ("tf32", "bf16")
+    return is_lowered or _native.library().torch_tpu_precision() > 0
 
 
 class _Checker(TorchDispatchMode):
@@ -120,31 +137,18 @@ class _Checker(TorchDispatchMode):
         kwargs: dict[str, object] | None = None,
     ) -> object:
         inputs = args, kwargs or {}
-        is_plain = (
-            func.namespace == "aten"
-            and not func.is_view
-            and not func.__name__.startswith(_NOT_CHECKED)
-        )
-        uses_tpu = any(x.device.type == "tpu" for x in _tensors(inputs)) or str(
-            inputs[1].get("device")
-        ).startswith("tpu")
-        if self._comparison.first or not is_plain or not uses_tpu or types:
+        if self._comparison.first or types or not _computes_on_tpu(func, inputs):
             return func(*inputs[0], **inputs[1])
         before = _snapshot(inputs)
         returned = func(*inputs[0], **inputs[1])
         results = _results(func, inputs, returned)
-        is_read = not any(result.device.type == "tpu" for result in results)
+        on_tpu = [result for result in _tensors(results) if result.device.type == "tpu"]
         with self._lock:
-            if not is_read:
-                is_coarse = (
-                    torch.get_float32_matmul_precision() != "highest"
-                    or _native.library().torch_tpu_precision() > 0
-                )
-                self._pending.append(
-                    _Call(func, before, _snapshot(results), _journal.current_line(), is_coarse)
-                )
-                self._bytes += sum(result.nbytes for result in results)
-            if is_read or len(self._pending) >= _MOST_CALLS or self._bytes > _MOST_BYTES:
+            if on_tpu:
+                line = _journal.current_line()
+                self._pending.append(_Call(func, before, _snapshot(results), line, _is_coarse()))
+                self._bytes += sum(result.nbytes for result in on_tpu)
+            if not on_tpu or len(self._pending) >= _MOST_CALLS or self._bytes > _MOST_BYTES:
                 self.check_pending()
         return returned
 
@@ -165,26 +169,22 @@ class _Checker(TorchDispatchMode):
         floor = magnitude(reals) / 100
         wanted = self._on_the_cpu(call.operator, inputs)
         # Where there are values, the positions beside them may break ties another way.
-        pairs = list(zip(results, wanted, strict=False))
+        pairs = [pair for pair in zip(results, wanted, strict=False) if len(_tensors(pair)) == 2]
         for got, want in [pair for pair in pairs if is_inexact(pair[1])] or pairs:
             if want.numel() and (problem := difference(got, want, floor, call.is_coarse)):
                 return f"It differs from the CPU. {problem}"
-        if not had_nan and any(x.isnan().any() for x in results):
+        if not had_nan and any(x.isnan().any() for x in _tensors(results)):
             return "It gives NaN from inputs without any." + (" So does the CPU." if wanted else "")
         return None
 
-    def _on_the_cpu(self, operator: Any, inputs: Any) -> list[torch.Tensor]:  # noqa: ANN401
-        has_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator.name(), "CPU")
-        is_plain = (
-            has_kernel
-            and torch.Tag.nondeterministic_seeded not in operator.tags
-            and "overrideable" not in operator.name()
-        )
-        if not (function := _ON_THE_CPU.get(operator, operator if is_plain else None)):
-            self._comparison.unchecked[:] = sorted({*self._comparison.unchecked, str(operator)})
-            return []
-        self._comparison.checked += 1
-        return _results(operator, inputs, function(*inputs[0], **inputs[1]))
+    def _on_the_cpu(self, operator: Any, inputs: Any) -> list[Any]:  # noqa: ANN401
+        if operator in _ON_THE_CPU or torch.Tag.nondeterministic_seeded not in operator.tags:
+            with contextlib.suppress(NotImplementedError):
+                returned = _ON_THE_CPU.get(operator, operator)(*inputs[0], **inputs[1])
+                self._comparison.checked += 1
+                return _results(operator, inputs, returned)
+        self._comparison.unchecked[:] = sorted({*self._comparison.unchecked, str(operator)})
+        return []
 
 
 @contextlib.contextmanager
