@@ -18,7 +18,7 @@ random weights, and with a head that generates if it has one. Its outputs and gr
 lengths, with a padding mask, must be within 0.1% of the CPU's largest value in that tensor. For a
 gradient, that value is at least a hundredth of the largest in any. Four greedy tokens must be the
 same. *Compiled* is `torch.compile(dynamic=True)`. A type is *left out* if it cannot be shrunk or
-fails on the CPU, and *out of time* after 200 seconds. A run that is cut short has a random sample.
+fails on the CPU, and *out of time* after 200 seconds.
 """
 PIPELINES = """\
 Each has tiny random weights, and embeddings in place of its text encoders. It must draw the CPU's
