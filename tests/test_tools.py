@@ -150,9 +150,12 @@ def test_compare_finds_nothing_in_fused_and_padded_training():
 
 
 SLOW_COMPILE = """
-import torch, torch_tpu._progress as progress, interrupted
-progress._PATIENCE_SECONDS, progress._PERIOD_SECONDS = 0.1, 0.02
-interrupted.slow_to_compile(interrupted.fresh_input().to("tpu"))[0].cpu()
+import torch, torch_tpu._progress as progress, interrupted, tqdm
+tqdm.tqdm.get_lock()  # Its first use can outlast a compile on a busy machine.
+progress._PATIENCE_SECONDS, progress._PERIOD_SECONDS = 0.01, 0.01
+for _ in range(3):
+    results = interrupted.slow_to_compile(interrupted.fresh_input().to("tpu"))
+    results[0].cpu()
 """
 
 

@@ -29,6 +29,13 @@ def _fake_grouped_product(
     return left.new_empty((*groups, left.shape[-2], right.shape[-1]))
 
 
+def _fake_attention_gradients(
+    _mode: object, _operator: object, _incoming: object, *inputs: torch.Tensor, **_: object
+) -> object:
+    """PyTorch 2.11 has none."""
+    return (*map(torch.empty_like, inputs[:3]), None)
+
+
 def bridge(library: ModuleType) -> None:
     device = sys.modules["torch.tpu"]
     if not device.is_available():
@@ -39,3 +46,5 @@ def bridge(library: ModuleType) -> None:
     for name in ("tpu", *(f"tpu:{index}" for index in range(device.device_count()))):
         library.register_interface_for_device(name, interface)
     register_op_impl(torch.ops.aten._grouped_mm.default)(_fake_grouped_product)
+    attention = torch.ops.aten._scaled_dot_product_fused_attention_overrideable_backward.default
+    register_op_impl(attention)(_fake_attention_gradients)
