@@ -1,5 +1,6 @@
 """Fine-tuning SmolLM2 with Transformers' and TRL's trainers."""
 
+import gc
 import random
 
 import datasets
@@ -94,8 +95,8 @@ def test_other_settings(make, options, tolerance, tmp_path):
 def test_auto_find_batch_size(tmp_path):
     options = {"max_steps": 2, "per_device_train_batch_size": 100, "auto_find_batch_size": True}
     trainer = trainer_for(load(num_hidden_layers=1), tmp_path, "tpu", **options)
-    torch.tpu.empty_cache()
-    room = torch.tpu.memory_allocated() + (1500 << 20)
+    gc.collect()
+    room = torch.tpu.memory_allocated() + (1200 << 20)
     torch.tpu.set_per_process_memory_fraction(room / torch.tpu.mem_get_info()[1])
     try:
         losses = losses_of(trainer, "tpu")
