@@ -140,6 +140,8 @@ sweep-models: $(VENV)/installed $(VENV)/sweep-tools
 check-install: $(VENV)/tools
 	PYTHON=$(PYTHON) CPU_INDEX="$(CPU_INDEX)" bash tests/check_install.sh
 
+include $(wildcard make/*.mk)
+
 clean:
 	rm -rf .venv build
 

@@ -86,6 +86,7 @@ void register_operators() {
       new torch::Library(torch::Library::FRAGMENT, "torch_tpu", std::nullopt, __FILE__, __LINE__);
   own->def("start", start);
   register_regions(*own);
+  register_own_kernels(*own);
   own->def("raise_late_errors", [](int64_t index) {
     if (engine_is_started()) {
       check(engine_check(narrow(index)));

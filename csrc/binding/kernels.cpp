@@ -165,9 +165,24 @@ class Registrar {
 void register_listed_kernels(torch::Library &aten, const char *decomposed_names) {
   Registrar registrar(aten);
   for (int index = 0; const Operator *op = operator_at(index); index++) {
-    registrar.add_lowered(op);
+    if (operator_schema(op) == nullptr) {
+      registrar.add_lowered(op);
+    }
   }
   registrar.add_decomposed(decomposed_names);
+}
+
+void register_own_kernels(torch::Library &own) {
+  for (int index = 0; const Operator *op = operator_at(index); index++) {
+    if (const char *text = operator_schema(op)) {
+      c10::FunctionSchema schema = torch::schema(text);
+      auto kernel =
+          torch::CppFunction::makeFromBoxedFunctor(make_kernel(op, schema, Form::kAsListed));
+      const std::string name = c10::toString(schema.operator_name());
+      own.def(std::move(schema), {at::Tag::pt2_compliant_tag});
+      own.impl(name.c_str(), torch::dispatch(c10::DispatchKey::PrivateUse1, std::move(kernel)));
+    }
+  }
 }
 
 }  // namespace torch_tpu

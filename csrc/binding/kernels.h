@@ -7,6 +7,8 @@ namespace torch_tpu {
 // A kernel for every row of the core's table and for each of the space-separated overloads that
 // Python decomposes, and for their in-place and out= forms.
 void register_listed_kernels(torch::Library &aten, const char *decomposed_names);
+// Defines the operators of the rows that have a schema.
+void register_own_kernels(torch::Library &own);
 // Creating, viewing and resizing tensors.
 void register_tensor_kernels(torch::Library &aten);
 // The operators whose result's size depends on values. They read back only that size.

@@ -1,6 +1,6 @@
 #include "ir/axes.h"
 
-#include "ir/builder.h"
+#include "ir/collective.h"
 
 enum { NO_GROUP = 0 };
 
@@ -191,6 +191,13 @@ static void tie_node(Axes *axes, Ref ref, const Padding *const *paddings) {
   const Attributes *a = &node->attributes;
   const Ref *operands = graph_operands(axes->g, node);
   int rank = node->shape.rank;
+  if (ir_is_collective(node->opcode)) {
+    for (int axis = 0; axis < rank; axis++) {
+      keep_exact(axes, ref, axis, 0);
+      keep_exact(axes, operands[0], axis, 0);
+    }
+    return;
+  }
   switch (node->opcode) {
     case IR_PARAMETER: split_as(axes, ref, paddings[a->slot]); break;
     case IR_BROADCAST: tie_chosen(axes, operands[0], ref, a->axes); break;

@@ -18,6 +18,7 @@ const Primitive ir_primitives[IR_OPCODE_COUNT] = {
   IR_COMPARISONS(COMPARE_ROW)
   IR_CONVERSIONS(CONVERT_ROW)
   IR_STRUCTURAL(OTHER_ROW)
+  IR_COLLECTIVES(OTHER_ROW)
 };
 // clang-format on
 

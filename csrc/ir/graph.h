@@ -103,6 +103,14 @@
   X(ARGSORT, argsort, "stablehlo.sort", INTEGERS)                 \
   X(ARGTOP, argtop, "chlo.top_k", INTEGERS)
 
+// collective.h says what these mean.
+#define IR_COLLECTIVES(X)                                                 \
+  X(ALL_REDUCE, all_reduce, "stablehlo.all_reduce", ANY_KIND)             \
+  X(ALL_GATHER, all_gather, "stablehlo.all_gather", ANY_KIND)             \
+  X(REDUCE_SCATTER, reduce_scatter, "stablehlo.reduce_scatter", ANY_KIND) \
+  X(ALL_TO_ALL, all_to_all, "stablehlo.all_to_all", ANY_KIND)             \
+  X(SEND, send, "stablehlo.collective_permute", ANY_KIND)
+
 #define IR_ENUMERATOR(opcode, ...) IR_##opcode,
 // clang-format off
 typedef enum {
@@ -112,6 +120,7 @@ typedef enum {
   IR_COMPARISONS(IR_ENUMERATOR)
   IR_CONVERSIONS(IR_ENUMERATOR)
   IR_STRUCTURAL(IR_ENUMERATOR)
+  IR_COLLECTIVES(IR_ENUMERATOR)
   IR_OPCODE_COUNT
 } Opcode;
 // clang-format on
@@ -144,15 +153,15 @@ typedef struct {
 
 // Unused fields are zero. The struct has no holes, so it can be compared as bytes.
 typedef struct {
-  int32_t slot;            // PARAMETER, SCALAR, CARRY, FINAL.
+  int32_t slot;            // PARAMETER, SCALAR, CARRY, FINAL; a collective's team.
   int32_t axis;            // IOTA, SLICE, UPDATE, CONCATENATE, SCAN; DOT's left contracted axis.
   int32_t right_axis;      // DOT.
   int32_t batch_rank;      // DOT, GATHER, SCATTER.
   AxisSet axes;            // BROADCAST, REVERSE, UNPADDED, REDUCE.
-  Opcode combiner;         // REDUCE, SCAN, SCATTER.
+  Opcode combiner;         // REDUCE, SCAN, SCATTER, ALL_REDUCE, REDUCE_SCATTER.
   Precision precision;     // DOT, CONVOLVE.
   int8_t order[MAX_RANK];  // TRANSPOSE.
-  int64_t step;            // SLICE.
+  int64_t step;            // SLICE; the size of a collective's team.
   Sliding sliding;         // CONVOLVE.
 } Attributes;
 

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "ir/builder.h"
+#include "ir/collective.h"
 
 enum { MAX_LOOP_DEPTH = 4 };
 
@@ -314,6 +314,31 @@ static void print_argsort(Printer *p) {
       key.text, key.text, last, keys.text, positions.text, keys.text, positions.text);
 }
 
+// The team's devices are the program's replicas.
+static void print_collective(Printer *p) {
+  const Attributes *a = &p->node->attributes;
+  print_call(p);
+  if (a->combiner != IR_NONE) {
+    print_combiner(p);
+  }
+  PRINT(" {");
+  switch (p->node->opcode) {
+    case IR_ALL_GATHER: PRINT("all_gather_dim = 0 : i64, "); break;
+    case IR_REDUCE_SCATTER: PRINT("scatter_dimension = 0 : i64, "); break;
+    case IR_ALL_TO_ALL:
+      PRINT("split_dimension = 0 : i64, concat_dimension = 0 : i64, ");
+      PRINT("split_count = %" PRId64 " : i64, ", a->step);
+      break;
+    default: break;
+  }
+  PRINT("%s = dense<[[0", p->node->opcode == IR_SEND ? "source_target_pairs" : "replica_groups");
+  for (int replica = 1; replica < a->step; replica++) {
+    PRINT(", %d", replica);
+  }
+  PRINT("]]> : tensor<1x%" PRId64 "xi64>}", a->step);
+  print_types(p);
+}
+
 static void print_loop(Printer *p) {
   int count = p->node->operand_count / 2;
   const Ref *carries = p->operands;
@@ -343,6 +368,10 @@ static void print_node(Printer *p) {
   const Node *node = p->node;
   const Attributes *a = &node->attributes;
   Shape order = {0};
+  if (ir_is_collective(node->opcode)) {
+    print_collective(p);
+    return;
+  }
   switch (node->opcode) {
     case IR_PARAMETER:
     case IR_CARRY: break;

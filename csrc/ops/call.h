@@ -63,6 +63,8 @@ const Operator *operator_at(int index);
 const Operator *operator_for_regions(void);
 // The ATen overloads that it lowers, separated by spaces.
 const char *operator_names(const Operator *op);
+// NULL for a row of ATen's.
+const char *operator_schema(const Operator *op);
 bool operator_has(const Operator *op, OperatorTrait trait);
 
 // Names an operator that is made of other calls, for a Call's `blamed`. `name` must never be freed,

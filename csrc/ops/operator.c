@@ -49,4 +49,5 @@ const char *blamed_names(int blamed) {
 }
 
 const char *operator_names(const Operator *op) { return op->names; }
+const char *operator_schema(const Operator *op) { return op->schema; }
 bool operator_has(const Operator *op, OperatorTrait trait) { return op->traits & trait; }

@@ -33,6 +33,9 @@ struct Operator {
   unsigned promotion;
   int variant;   // The family says what it means.
   int ranks[2];  // Of the two sides of a product.
+  // If given, the row defines an operator of our own in `torch_tpu::`, which `names` names. Python
+  // registers the CPU kernel that takes the calls which it declines.
+  const char *schema;
 };
 
 // Each ends with a zeroed row.
@@ -60,6 +63,11 @@ struct Operator {
   X(resampling)              \
   X(recurrent)               \
   X(attention)               \
+  X(paged)                   \
+  X(quantized)               \
+  X(foreign)                 \
+  X(dense)                   \
+  X(collective)              \
   X(movement)                \
   X(masking)                 \
   X(indexing)                \

@@ -1,6 +1,7 @@
 """`torch.tpu`: the calls that `torch.cuda` has, and the device's own."""
 
 import ctypes
+import importlib
 import itertools
 import sys
 import types
@@ -30,6 +31,13 @@ from torch_tpu.tpu.streams import *  # noqa: F403
 # `import torch.tpu.random` would otherwise run that file again, as a second module.
 for _module in (compiler, devices, memory, modes, numbers, profiler, properties, random, streams):
     sys.modules[_module.__name__.replace("torch_tpu", "torch", 1)] = _module
+
+
+def __getattr__(name: str) -> types.ModuleType:
+    """These are too slow to load at `import torch`. They only gather names from elsewhere."""
+    if name in ("distributed", "ops", "pallas"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module 'torch.tpu' has no attribute {name!r}")
 
 
 def stats() -> dict[str, float]:

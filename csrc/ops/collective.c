@@ -1,0 +1,5 @@
+#include "ops/lowering.h"
+
+const Operator collective_operators[] = {
+    {0},
+};

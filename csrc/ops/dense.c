@@ -1,0 +1,5 @@
+#include "ops/lowering.h"
+
+const Operator dense_operators[] = {
+    {0},
+};

@@ -1,0 +1,5 @@
+#include "ops/lowering.h"
+
+const Operator foreign_operators[] = {
+    {0},
+};

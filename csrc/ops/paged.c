@@ -1,0 +1,5 @@
+#include "ops/lowering.h"
+
+const Operator paged_operators[] = {
+    {0},
+};

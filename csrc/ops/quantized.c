@@ -1,0 +1,5 @@
+#include "ops/lowering.h"
+
+const Operator quantized_operators[] = {
+    {0},
+};

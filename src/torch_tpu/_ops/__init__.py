@@ -1,0 +1,1 @@
+"""The Python side of our own operators: checks, fake kernels and gradients."""
