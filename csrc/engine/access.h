@@ -23,8 +23,8 @@ static inline bool access_can_reinterpret(const Value *value, DType dtype) {
   if (dtype_of_parts(value->dtype) == dtype_of_parts(dtype)) {
     return value->dtype == dtype || value_bytes(value) % dtype_bytes(dtype) == 0;
   }
-  return dtype_bytes(value->dtype) == dtype_bytes(dtype) && dtype_in(value->dtype, NUMBERS) &&
-         dtype_in(dtype, NUMBERS);
+  return dtype_bytes(value->dtype) == dtype_bytes(dtype) &&
+         !dtype_in(value->dtype, BOOLS | COMPLEXES) && !dtype_in(dtype, BOOLS | COMPLEXES);
 }
 
 // Gives NULL if the tensor is the whole value in order. `out_starts` has room for MAX_RANK.

@@ -64,6 +64,7 @@ struct Operator {
   X(recurrent)               \
   X(attention)               \
   X(paged)                   \
+  X(sampling)                \
   X(quantized)               \
   X(foreign)                 \
   X(dense)                   \

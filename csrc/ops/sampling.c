@@ -1,0 +1,5 @@
+#include "ops/lowering.h"
+
+const Operator sampling_operators[] = {
+    {0},
+};
