@@ -140,6 +140,29 @@ static void keep_exact(Axes *axes, Ref ref, int axis, int first_leaf) {
   }
 }
 
+static void keep_all_exact(Axes *axes, Ref ref) {
+  const Node *node = graph_node(axes->g, ref);
+  for (int i = 0; i <= node->operand_count; i++) {
+    Ref array = i < node->operand_count ? graph_operands(axes->g, node)[i] : ref;
+    for (int axis = 0; axis < ir_rank(axes->g, array); axis++) {
+      keep_exact(axes, array, axis, 0);
+    }
+  }
+}
+
+// Only the rows can move. Their padding lies past the last group.
+static void tie_ragged_dot(Axes *axes, Ref ref, const Ref *operands, bool keeps_rows) {
+  Ref with_rows = keeps_rows ? ref : operands[1];
+  Ref matrices = keeps_rows ? operands[1] : ref;
+  tie(axes, operands[0], 0, with_rows, 0, 1);
+  keep_exact(axes, operands[0], 1, 0);
+  keep_exact(axes, with_rows, 1, 0);
+  keep_exact(axes, operands[2], 0, 0);
+  for (int axis = 0; axis < ir_rank(axes->g, matrices); axis++) {
+    keep_exact(axes, matrices, axis, 0);
+  }
+}
+
 // `picked` is a gather's result or a scatter's updates.
 static void tie_indexing(Axes *axes, Ref x, Ref indices, Ref picked, int batch_rank) {
   int index_rank = ir_rank(axes->g, indices) - 1;
@@ -191,11 +214,8 @@ static void tie_node(Axes *axes, Ref ref, const Padding *const *paddings) {
   const Attributes *a = &node->attributes;
   const Ref *operands = graph_operands(axes->g, node);
   int rank = node->shape.rank;
-  if (ir_is_collective(node->opcode)) {
-    for (int axis = 0; axis < rank; axis++) {
-      keep_exact(axes, ref, axis, 0);
-      keep_exact(axes, operands[0], axis, 0);
-    }
+  if (ir_is_collective(node->opcode) || node->opcode == IR_CALL || node->opcode == IR_RESULT) {
+    keep_all_exact(axes, ref);
     return;
   }
   switch (node->opcode) {
@@ -232,6 +252,7 @@ static void tie_node(Axes *axes, Ref ref, const Padding *const *paddings) {
       }
       break;
     case IR_DOT: tie_dot(axes, ref, operands[0], operands[1], a); break;
+    case IR_RAGGED_DOT: tie_ragged_dot(axes, ref, operands, a->axis); break;
     case IR_CONVOLVE: tie_convolution(axes, ref, operands[0], operands[1], &a->sliding); break;
     case IR_GATHER: tie_indexing(axes, operands[0], operands[1], ref, a->batch_rank); break;
     case IR_SCATTER:
@@ -266,6 +287,7 @@ static AxisSet positional_axes(const Graph *g, const Node *node, Ref operand) {
     case IR_UPDATE:
     case IR_CONCATENATE:
     case IR_SCAN: return axis_set(a->axis);
+    case IR_RAGGED_DOT: return axis_set(0);
     case IR_REVERSE: return a->axes;
     case IR_CONVOLVE: return axis_set(LENGTH_AXIS);
     case IR_ARGSORT:

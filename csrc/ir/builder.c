@@ -1,5 +1,7 @@
 #include "ir/builder.h"
 
+#include "ir/module.h"
+
 // A node with one operand, and so far that operand's type and shape.
 static Node derived(const Graph *g, Opcode opcode, Ref x) {
   return (Node){
@@ -323,6 +325,17 @@ Ref ir_dot(Graph *g, Ref left, Ref right, Contraction contraction) {
   return graph_emit(g, node, (Ref[]){left, right});
 }
 
+Ref ir_ragged_dot(Graph *g, Ref left, Ref right, Ref sizes, Contraction contraction) {
+  Shape by_group = {3, {ir_size(g, sizes, 0), ir_size(g, left, 1), ir_size(g, right, 1)}};
+  Shape by_row = {2, {ir_size(g, left, 0), ir_size(g, right, 3 - contraction.right_axis)}};
+  Node node = {IR_RAGGED_DOT, contraction.dtype, 3,
+               .shape = contraction.left_axis ? by_row : by_group,
+               .attributes = {.axis = contraction.left_axis,
+                              .right_axis = contraction.right_axis,
+                              .precision = contraction.precision}};
+  return graph_emit(g, node, (Ref[]){left, right, sizes});
+}
+
 Ref ir_convolve(Graph *g, Ref x, Ref kernel, const Sliding *sliding, Precision precision) {
   Node node = derived(g, IR_CONVOLVE, x);
   node.operand_count = 2;
@@ -398,4 +411,19 @@ Ref ir_argtop(Graph *g, Ref x, int64_t count) {
   node.dtype = DTYPE_I32;
   node.shape.sizes[node.shape.rank - 1] = count;
   return graph_emit(g, node, &x);
+}
+
+Ref ir_call(Graph *g, int module, const Ref *arguments, int count) {
+  return graph_emit(g, (Node){IR_CALL, DTYPE_BOOL, count, .attributes.slot = module}, arguments);
+}
+
+Ref ir_result(Graph *g, Ref call, int index, Ref reused) {
+  const Module *module = module_numbered(graph_node(g, call)->attributes.slot);
+  if (!call || index >= module->result_count) {
+    return graph_fail(g, STATUS_FAILED, "the module has no result %d", index);
+  }
+  const ArrayType *type = &module->results[index];
+  Node node = {IR_RESULT, type->dtype, reused ? 2 : 1, .shape = type->shape,
+               .attributes.slot = index};
+  return graph_emit(g, node, (Ref[]){call, reused});
 }

@@ -101,6 +101,11 @@ typedef struct {
 // The result's axes are the batch, then the left's others, then the right's.
 Ref ir_dot(Graph *g, Ref left, Ref right, Contraction contraction);
 
+// The rows of `left` fall into consecutive groups, whose int32 `sizes` sum to at most their count.
+// With a left axis of 1, group i is multiplied by `right[i]`, and later rows give anything. With 0,
+// the rows of both sides are contracted group by group, into [groups, left's columns, right's].
+Ref ir_ragged_dot(Graph *g, Ref left, Ref right, Ref sizes, Contraction contraction);
+
 // x is [batch, features, space...], and the kernel [outputs, features of a group, space...].
 Ref ir_convolve(Graph *g, Ref x, Ref kernel, const Sliding *sliding, Precision precision);
 
@@ -119,3 +124,8 @@ Ref ir_scatter(Graph *g, Opcode combiner, Ref x, Ref indices, Ref updates, int b
 Ref ir_argsort(Graph *g, Ref keys);
 // The positions of the `count` largest float32 along the last axis. Ties go to the earlier one.
 Ref ir_argtop(Graph *g, Ref x, int64_t count);
+
+// Calls one of module.h's modules. Neither its arguments nor its results are ever padded.
+Ref ir_call(Graph *g, int module, const Ref *arguments, int count);
+// `reused` is the argument whose buffer the result should take if it is free by then, or NO_NODE.
+Ref ir_result(Graph *g, Ref call, int index, Ref reused);

@@ -73,7 +73,7 @@
   X(REAL, real, "stablehlo.real", FLOATS)                         \
   X(IMAGINARY, imaginary, "stablehlo.imag", FLOATS)               \
   X(COMPLEX, complex, "stablehlo.complex", COMPLEXES)             \
-  X(BITCAST, bitcast, "stablehlo.bitcast_convert", NUMBERS)
+  X(BITCAST, bitcast, "stablehlo.bitcast_convert", ANY_KIND)
 
 #define IR_STRUCTURAL(X)                                          \
   X(PARAMETER, parameter, "parameter", ANY_KIND)                  \
@@ -92,6 +92,7 @@
   X(REDUCE, reduce, "stablehlo.reduce", ANY_KIND)                 \
   X(SCAN, scan, "stablehlo.reduce_window", ANY_KIND)              \
   X(DOT, dot, "stablehlo.dot_general", ALL_NUMBERS)               \
+  X(RAGGED_DOT, ragged_dot, "chlo.ragged_dot", FLOATS)            \
   X(CONVOLVE, convolve, "stablehlo.convolution", NUMBERS)         \
   X(FFT, fft, "stablehlo.fft", INEXACT)                           \
   X(INVERSE_FFT, inverse_fft, "stablehlo.fft", INEXACT)           \
@@ -100,6 +101,8 @@
   X(CARRY, carry, "carry", ANY_KIND)                              \
   X(REPEAT, repeat, "stablehlo.while", BOOLS)                     \
   X(FINAL, final, "final", ANY_KIND)                              \
+  X(CALL, call, "func.call", BOOLS)                               \
+  X(RESULT, result, "result", ANY_KIND)                           \
   X(ARGSORT, argsort, "stablehlo.sort", INTEGERS)                 \
   X(ARGTOP, argtop, "chlo.top_k", INTEGERS)
 
@@ -153,13 +156,13 @@ typedef struct {
 
 // Unused fields are zero. The struct has no holes, so it can be compared as bytes.
 typedef struct {
-  int32_t slot;            // PARAMETER, SCALAR, CARRY, FINAL; a collective's team.
-  int32_t axis;            // IOTA, SLICE, UPDATE, CONCATENATE, SCAN; DOT's left contracted axis.
-  int32_t right_axis;      // DOT.
+  int32_t slot;            // PARAMETER, SCALAR, CARRY, FINAL, RESULT; a module or a team.
+  int32_t axis;            // IOTA, SLICE, UPDATE, CONCATENATE, SCAN; a product's left axis.
+  int32_t right_axis;      // DOT, RAGGED_DOT.
   int32_t batch_rank;      // DOT, GATHER, SCATTER.
   AxisSet axes;            // BROADCAST, REVERSE, UNPADDED, REDUCE.
   Opcode combiner;         // REDUCE, SCAN, SCATTER, ALL_REDUCE, REDUCE_SCATTER.
-  Precision precision;     // DOT, CONVOLVE.
+  Precision precision;     // DOT, RAGGED_DOT, CONVOLVE.
   int8_t order[MAX_RANK];  // TRANSPOSE.
   int64_t step;            // SLICE; the size of a collective's team.
   Sliding sliding;         // CONVOLVE.

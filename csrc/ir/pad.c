@@ -176,6 +176,7 @@ static Ref pad_node(Rewrite *r, Ref ref) {
       }
       break;
     case IR_CONCATENATE: return pad_concatenation(r, ref, &node);
+    case IR_CALL:
     case IR_REPEAT: return rewrite_copy(r, ref);
     case IR_REVERSE: return pad_reverse(r, ref, &node);
     case IR_REDUCE:

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "ir/collective.h"
+#include "ir/module.h"
 
 enum { MAX_LOOP_DEPTH = 4 };
 
@@ -228,6 +229,18 @@ static void print_dot(Printer *p) {
   print_types(p);
 }
 
+static void print_ragged_dot(Printer *p) {
+  const Attributes *a = &p->node->attributes;
+  print_call(p);
+  PRINT(
+      " {ragged_dot_dimension_numbers = #chlo.ragged_dot<lhs_contracting_dimensions = [%d], "
+      "rhs_contracting_dimensions = [%d], lhs_ragged_dimensions = [0]%s>, "
+      "precision_config = [#chlo<precision %s>, #chlo<precision %s>]}",
+      a->axis, a->right_axis, a->axis ? ", rhs_group_dimensions = [0]" : "",
+      precisions[a->precision], precisions[a->precision]);
+  print_types(p);
+}
+
 static Phrase spatial_list(const int32_t *values, int count) {
   Shape numbers = {0};
   for (int i = 0; i < count; i++) {
@@ -364,6 +377,36 @@ static void print_loop(Printer *p) {
   PRINT(")\n");
 }
 
+static void print_module_call(Printer *p) {
+  const Module *module = module_numbered(p->node->attributes.slot);
+  PRINT("  %%%d:%d = func.call @%s(", p->ref, module->result_count, module->entry);
+  print_each(p, p->operands, p->node->operand_count, "", false);
+  PRINT(") : (");
+  print_each(p, p->operands, p->node->operand_count, NULL, true);
+  for (int i = 0; i < module->result_count; i++) {
+    PRINT("%s%s", i ? ", " : ") -> (",
+          type(module->results[i].dtype, module->results[i].shape).text);
+  }
+  PRINT(")\n");
+}
+
+// Each once, however often it is called.
+static void print_called_modules(Printer *p) {
+  VECTOR(int) printed = {0};
+  for (Ref ref = 1; ref < graph_end(p->g); ref++) {
+    const Node *node = graph_node(p->g, ref);
+    bool is_new = node->opcode == IR_CALL;
+    for (size_t i = 0; is_new && i < printed.count; i++) {
+      is_new = printed.items[i] != node->attributes.slot;
+    }
+    if (is_new) {
+      p->out->failed |= !VECTOR_PUSH(printed, node->attributes.slot);
+      PRINT("%s", module_numbered(node->attributes.slot)->text);
+    }
+  }
+  free(printed.items);
+}
+
 static void print_node(Printer *p) {
   const Node *node = p->node;
   const Attributes *a = &node->attributes;
@@ -376,9 +419,12 @@ static void print_node(Printer *p) {
     case IR_PARAMETER:
     case IR_CARRY: break;
     case IR_REPEAT: print_loop(p); break;
+    case IR_CALL: print_module_call(p); break;
     case IR_FINAL:
-      PRINT("  %%%d = stablehlo.reshape %%%d#%d : (%s) -> %s\n", p->ref, p->operands[1], a->slot,
-            type_of(p, p->ref).text, type_of(p, p->ref).text);
+    case IR_RESULT:
+      PRINT("  %%%d = stablehlo.reshape %%%d#%d : (%s) -> %s\n", p->ref,
+            p->operands[node->opcode == IR_FINAL], a->slot, type_of(p, p->ref).text,
+            type_of(p, p->ref).text);
       break;
     case IR_CONSTANT: print_constant(p, "", node->dtype, node->number); break;
     case IR_IOTA:
@@ -402,6 +448,7 @@ static void print_node(Printer *p) {
     case IR_REDUCE:
     case IR_SCAN: print_reduction(p); break;
     case IR_DOT: print_dot(p); break;
+    case IR_RAGGED_DOT: print_ragged_dot(p); break;
     case IR_CONVOLVE: print_convolution(p); break;
     case IR_FFT:
     case IR_INVERSE_FFT: print_transform(p); break;
@@ -496,6 +543,8 @@ Status print_stablehlo(const Graph *g, const int *donations, void (*print_locati
   print_each(p, g->outputs.items, output_count, "", false);
   PRINT(" : ");
   print_each(p, g->outputs.items, output_count, NULL, true);
-  PRINT("\n}\n}\n");
+  PRINT("\n}\n");
+  print_called_modules(p);
+  PRINT("}\n");
   return out->failed ? STATUS_NO_HOST_MEMORY : NULL;
 }

@@ -94,6 +94,19 @@ static Ref simplify_dot(Graph *g, const Node *node, const Ref *operands) {
   return share_right_side(g, node, operands);
 }
 
+// Experts are stored transposed, and turning them all would cost more than the product.
+static Ref simplify_ragged_dot(Graph *g, const Node *node, const Ref *operands) {
+  if (!shape_elements(&graph_node(g, operands[0])->shape)) {
+    return ir_zeros(g, node->dtype, node->shape);
+  }
+  if (!is_matrix_transpose(g, operands[1], 1)) {
+    return NO_NODE;
+  }
+  Node folded = *node;
+  folded.attributes.right_axis = 3 - node->attributes.right_axis;
+  return graph_emit(g, folded, (Ref[]){operands[0], input_of(g, operands[1]), operands[2]});
+}
+
 // A value is stored without axes of size 1, and XLA updates it in place only in that very shape.
 static Ref simplify_update(Graph *g, const Node *node, const Ref *operands) {
   AxisSet kept = axis_set(node->attributes.axis);
@@ -142,6 +155,7 @@ Ref simplify_node(Graph *g, const Node *node, const Ref *operands) {
     case IR_TRANSPOSE: return simplify_transpose(g, node, x);
     case IR_UPDATE: return simplify_update(g, node, operands);
     case IR_DOT: return simplify_dot(g, node, operands);
+    case IR_RAGGED_DOT: return simplify_ragged_dot(g, node, operands);
     default: return NO_NODE;
   }
 }

@@ -1,5 +1,7 @@
 #include "ir/verify.h"
 
+#include "ir/module.h"
+
 static bool equal_but_for(const Shape *a, const Shape *b, int axis) {
   if (a->rank != b->rank || axis < 0 || axis >= a->rank) {
     return false;
@@ -58,6 +60,15 @@ static bool dot_fits(const Node *node, const Node *left, const Node *right) {
          a->right_axis >= a->batch_rank &&
          equal_sizes(&left->shape, 0, &right->shape, 0, a->batch_rank) &&
          equal_sizes(&left->shape, a->axis, &right->shape, a->right_axis, 1);
+}
+
+static bool ragged_dot_fits(const Node *node, const Node *left, const Node *right,
+                            const Node *sizes) {
+  const Attributes *a = &node->attributes;
+  return dot_fits(node, left, right) && left->shape.rank == 2 && right->shape.rank == 2 + a->axis &&
+         sizes->dtype == DTYPE_I32 && sizes->shape.rank == 1 && sizes->shape.sizes[0] > 0 &&
+         (a->axis ? a->right_axis && equal_sizes(&right->shape, 0, &sizes->shape, 0, 1)
+                  : !a->right_axis);
 }
 
 static bool convolution_fits(const Node *x, const Node *kernel, const Sliding *sliding) {
@@ -120,6 +131,8 @@ static bool structure_fits(const Graph *g, const Node *node, const Ref *operands
              second->shape.sizes[a->axis] <= x->shape.sizes[a->axis];
     case IR_CONCATENATE: return concatenation_fits(g, node, operands);
     case IR_DOT: return dot_fits(node, x, second);
+    case IR_RAGGED_DOT: return ragged_dot_fits(node, x, second, third);
+    case IR_CALL: return module_numbered(a->slot);
     case IR_CONVOLVE: return convolution_fits(x, second, &a->sliding);
     case IR_FFT: return transform_fits(x, node);
     case IR_INVERSE_FFT: return transform_fits(node, x);
