@@ -32,16 +32,16 @@ class tuned_kernels:
             raise TypeError(f"tuned_kernels takes True or False, not {enabled!r}")
         torch.empty(0, device="tpu")  # The routes replace kernels that come with the runtime.
         self._previous = uses_tuned_kernels()
-        _turn(enabled)
+        turn(enabled)
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, *failure: object) -> None:
-        _turn(self._previous)
+        turn(self._previous)
 
 
-def _turn(on: bool) -> None:
+def turn(on: bool) -> None:
     if on and not _routes:
         _routes.append(module_that_needs_jax("routes").install())
     elif _routes and not on:
