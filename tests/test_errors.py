@@ -261,22 +261,11 @@ def test_a_device_that_does_not_exist():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: ones(3).to_sparse(),
         lambda: ones(3, 3).to_sparse_csr(),
-        lambda: torch.eye(3).to_sparse().to("tpu"),
+        lambda: ones(3, 3).to_sparse().to_sparse_csr(),
         lambda: torch.eye(3).to_sparse_csr().to("tpu") @ ones(3, 3),
-        lambda: torch.sparse_coo_tensor(ones(1, 2, dtype=torch.long), ones(2), (3,)),
-        lambda: (
-            nn.Embedding(3, 2, sparse=True).to("tpu")(ones(2, dtype=torch.long)).sum().backward()
-        ),
-        lambda: (
-            nn.EmbeddingBag(3, 2, sparse=True)
-            .to("tpu")(ones(1, 2, dtype=torch.long))
-            .sum()
-            .backward()
-        ),
     ],
 )
-def test_a_sparse_tensor_names_its_layout(call):
+def test_a_compressed_sparse_tensor_names_its_layout(call):
     with pytest.raises(NotImplementedError, match="Sparse"):
         call()

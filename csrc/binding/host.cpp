@@ -124,7 +124,7 @@ class HostCall {
   void require_dense(const at::Tensor &tensor) const {
     TORCH_CHECK_NOT_IMPLEMENTED(
         tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_quantized(),
-        op_.operator_name(), ": the tpu device holds only dense tensors, not ",
+        op_.operator_name(), ": the tpu device cannot take or make ",
         tensor.is_nested() ? "nested" : tensor.toString(), " with layout ", tensor.layout());
   }
 

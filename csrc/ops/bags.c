@@ -91,9 +91,8 @@ static Ref spread(Graph *g, Ref incoming, Ref bags) {
 }
 
 static void lower_bags_backward(Lowering *l) {
-  enum { INCOMING, INDICES, BAGS = 3, SIZES, WINNERS, ROWS, BY_FREQUENCY, MODE, SPARSE, WEIGHTS };
+  enum { INCOMING, INDICES, BAGS, SIZES, WINNERS, ROWS, BY_FREQUENCY, MODE, WEIGHTS };
   Graph *g = l->g;
-  require(l, !integer(l, SPARSE));
   Ref incoming = widen(g, tensor(l, INCOMING, FLOATS));
   Ref bags = tensor(l, BAGS, INTEGERS);
   if (integer(l, MODE) == BAG_MEAN) {
@@ -121,7 +120,7 @@ static void lower_bag_weights_backward(Lowering *l) {
 
 const Operator bags_operators[] = {
     {"_embedding_bag _embedding_bag_forward_only", lower_bags},
-    {"_embedding_bag_backward", lower_bags_backward},
+    {"_embedding_bag_dense_backward", lower_bags_backward},
     {"_embedding_bag_per_sample_weights_backward", lower_bag_weights_backward},
     {0},
 };

@@ -14,10 +14,10 @@ import torch
 from torch._decomp import decomposition_table
 
 from torch_tpu import _native
-from torch_tpu._decompositions import attention, distances, losses, sampling, tensors
+from torch_tpu._decompositions import attention, distances, losses, sampling, sparse, tensors
 from torch_tpu._decompositions.registry import FUNCTIONS
 
-__all__ = ["attention", "distances", "losses", "sampling", "tensors"]
+__all__ = ["attention", "distances", "losses", "sampling", "sparse", "tensors"]
 
 # For these, PyTorch's own decomposition serves.
 _BORROWED = """
