@@ -282,6 +282,19 @@ def test_dynamic_sizes_go_through_the_padding_pass(layers, is_marked):
         assert length < 39 or programs(grown) == 0
 
 
+def test_a_float_that_becomes_a_constant_is_guarded_and_traced_once():
+    from torch._dynamo.utils import counters
+
+    def function(x, slope, shift):
+        return F.leaky_relu(x, slope) + shift
+
+    compiled, x = torch.compile(function, fullgraph=True, dynamic=True), torch.randn(9)
+    counters.clear()
+    for slope, shift, traces in ((0.25, 1.5, 1), (0.25, 2.5, 1), (0.75, 2.5, 2)):
+        assert_same(compiled(x.to("tpu"), slope, shift), function(x, slope, shift))
+        assert counters["aot_autograd"]["total"] == traces
+
+
 def test_grouped_products_in_float32():
     x, experts = torch.randn(6, 4), torch.randn(2, 4, 4)
     check(

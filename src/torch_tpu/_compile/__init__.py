@@ -1,10 +1,12 @@
 """The `tpu` backend of torch.compile. docs/architecture.md describes its stages."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.symbolic_convert import TensorifyState
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 
@@ -22,6 +24,23 @@ def _check(mode: str | None, options: Mapping[str, object]) -> None:
     for name in options:
         if name.replace("-", "_") not in known:
             raise ValueError(f"the tpu backend has no option {name!r}")
+
+
+@contextlib.contextmanager
+def _keeping_unused_floats() -> Iterator[None]:
+    """Spares a dynamic graph its second tracing, which would only drop some float inputs.
+
+    AOTAutograd guards on each float that it has to make a constant. It then starts Dynamo again,
+    for the sake of CUDA graphs, unless it finds that float on this list.
+    """
+    mode = torch._guards.detect_fake_mode()
+    symbols = mode.shape_env.var_to_sources if mode and mode.shape_env else ()
+    added = set(map(str, symbols)) - TensorifyState.force_specializations
+    TensorifyState.force_specializations |= added
+    try:
+        yield
+    finally:
+        TensorifyState.force_specializations -= added
 
 
 def compile_aten_graph(module: GraphModule, _inputs: object) -> Callable[[list[Any]], Any]:
@@ -44,8 +63,9 @@ def backend(
     options: Mapping[str, object] | None = None,
 ) -> Callable[..., Any]:
     _check(mode, options or {})
-    return aot_autograd(
-        fw_compiler=compile_aten_graph,
-        partition_fn=min_cut_rematerialization_partition,
-        keep_inference_input_mutations=True,
-    )(module, inputs)
+    with _keeping_unused_floats():
+        return aot_autograd(
+            fw_compiler=compile_aten_graph,
+            partition_fn=min_cut_rematerialization_partition,
+            keep_inference_input_mutations=True,
+        )(module, inputs)

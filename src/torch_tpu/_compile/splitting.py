@@ -31,12 +31,21 @@ class _Turn(enum.IntEnum):
     LAST = 2
 
 
+def _is_our_own(node: Node) -> bool:
+    """These only add to the tape."""
+    return (
+        node.target in CAPTURABLE
+        or getattr(node.target, "namespace", None) == "torch_tpu"
+        or getattr(node.target, "records_on_tpu", False)
+    )
+
+
 def _device_of(node: Node) -> torch.device | None:
     """The tpu that can take the node into a region, if any."""
     if node.target is operator.getitem:
         return _device_of(node.all_input_nodes[0])
     known = aten_operator(node)
-    if node.target not in CAPTURABLE and (
+    if not _is_our_own(node) and (
         not known
         or known.__name__.startswith(_NEED_REAL_TENSORS)
         or known in _CHECKS
@@ -47,7 +56,7 @@ def _device_of(node: Node) -> torch.device | None:
         return None
     inputs = [tensor for given in node.all_input_nodes for tensor in tensors_of(given)]
     results = [tensor for tensor in tensors_of(node) if tensor.device.type == "tpu"]
-    if not results and not is_number(node):
+    if not (results or is_number(node)) or any(x.layout != torch.strided for x in inputs + results):
         return None
     devices = {x.device for x in inputs + results if not (x.is_cpu and x.dim() == 0)}
     return devices.pop() if len(devices) == 1 and next(iter(devices)).type == "tpu" else None
