@@ -10,7 +10,7 @@ import transformers
 from torch.utils._pytree import tree_leaves
 from transformers.models.auto import modeling_auto
 
-from models import inputs, shrinking
+from models import inputs, settings, shrinking
 
 LENGTHS = (7, 13, 11)
 MOST_PARAMETERS = 125_000_000
@@ -54,7 +54,8 @@ def classes_of(name):
 
 def build(name, class_name, recipe):
     original = transformers.CONFIG_MAPPING[name]()
-    config = type(original).from_dict(shrinking.shrunken(original.to_dict(), recipe))
+    shrunken = shrinking.shrunken(original.to_dict(), recipe)
+    config = type(original).from_dict(settings.apply(name, shrunken))
     kind = getattr(transformers, class_name)
     with torch.device("meta"):
         size = sum(parameter.numel() for parameter in kind(copy.deepcopy(config)).parameters())
@@ -111,8 +112,10 @@ def try_on_cpu(unused, kinds, has_gradients=True):
         given = inputs.make(model, kinds, length)
         try:
             outputs, gradients = run(model, given, has_gradients)
-        except RuntimeError as error:
-            if not has_gradients or not re.search("a second time|an inplace operation", str(error)):
+        except (RuntimeError, AssertionError) as error:
+            if not has_gradients or not re.search(
+                "a second time|an inplace operation|training mode", str(error)
+            ):
                 raise
             return try_on_cpu(unused, kinds, has_gradients=False)
     if not outputs or any(x.isnan().any() for x in [*outputs, *gradients.values()]):
@@ -174,10 +177,15 @@ def compare(specimen, is_compiled, device="tpu", backend="inductor", dtype=torch
     if is_compiled:
         torch.compiler.reset()
         model.forward = torch.compile(model.forward, dynamic=True, backend=backend)
-    for length in LENGTHS:
-        given = as_dtype(dtype, inputs.make(specimen.model, specimen.kinds, length))
+    batches = [as_dtype(dtype, inputs.make(specimen.model, specimen.kinds, n)) for n in LENGTHS]
+    for length, given in zip(LENGTHS, batches, strict=True):
+        moved = on(device, given)
+        # Tracing with symbols for an image's sides takes PyTorch minutes, and they never change.
+        for name in given.keys() if is_compiled else ():
+            if all(batch[name].shape == given[name].shape for batch in batches):
+                torch._dynamo.mark_static(moved[name])
         want_outputs, want_gradients = run(reference, given, specimen.has_gradients)
-        outputs, gradients = run(model, on(device, given), specimen.has_gradients)
+        outputs, gradients = run(model, moved, specimen.has_gradients)
         for index, (got, want) in enumerate(zip(outputs, want_outputs, strict=True)):
             scale = largest(want.where(want.abs() < 1e30, 0)) if want.is_floating_point() else 0
             assert_near(got, want, scale, f"output {index} at length {length}")
@@ -189,4 +197,4 @@ def compare(specimen, is_compiled, device="tpu", backend="inductor", dtype=torch
                 got, want, max(largest(want), floor), f"gradient of {name} at length {length}"
             )
     if specimen.generates:
-        assert_near(generate(model, on(device, given)), generate(reference, given), 0, "tokens")
+        assert_near(generate(model, moved), generate(reference, given), 0, "tokens")

@@ -45,7 +45,9 @@ def image_shape(config):
 
 def images(model, length):
     pixels = torch.randn(BATCH, *image_shape(model.config))
-    return {"pixel_values": pixels, "task_inputs": words(77)}
+    # A prompt's image is stacked on top of it, to make up the configured size.
+    is_half = "prompt_pixel_values" in parameters(model)
+    return {"pixel_values": pixels.chunk(1 + is_half, 2)[0], "task_inputs": words(77)}
 
 
 def image_pairs(model, length):
@@ -55,7 +57,8 @@ def image_pairs(model, length):
 def videos(model, length):
     frames = setting(model.config, "num_frames frames_per_clip", 2, ["vision"])
     clip = torch.randn(BATCH, frames, *image_shape(model.config))
-    return {"pixel_values": clip, "pixel_values_videos": clip}
+    seen = torch.ones(BATCH, length, frames, dtype=torch.long)
+    return {"pixel_values": clip, "pixel_values_videos": clip, "image_attention_mask": seen}
 
 
 def image_grids(model, length):
@@ -177,28 +180,109 @@ def series(model, length):
             "future_time_features": torch.rand(BATCH, future, config.num_time_features),
         }
     values = torch.randn(BATCH, steps, channels) if channels else torch.randn(BATCH, steps)
-    return {"past_values": values, "freq": torch.zeros(BATCH, dtype=torch.long)}
+    return {"past_values": values, "freq": torch.zeros(BATCH, 1, dtype=torch.long)}
+
+
+def features(model, length):
+    """As wide as the first layer."""
+    given = frames(model, length)
+    return given | {"input_features": torch.randn(BATCH, 8 * length, first_width(model))}
+
+
+def patch_rows(model, length):
+    """A 4 by 4 image, flattened."""
+    patches = image_grids(model, length)["pixel_values"].view(BATCH, 16, -1)
+    sides = torch.full((BATCH, 2), 4)
+    return {
+        "pixel_values": patches,
+        "spatial_shapes": sides,
+        "pixel_attention_mask": padding_mask(16),
+    }
+
+
+def patch_strips(model, length):
+    patch = setting(model.config, "patch_size", 14)
+    strip = torch.randn(1, 3, patch, BATCH * 16 * patch)
+    return {"pixel_values": strip, "target_sizes": torch.full((BATCH, 2), 4, dtype=torch.int32)}
+
+
+def placed_patches(model, length):
+    places = torch.randint(1, 5, (BATCH, length, 2))
+    return {"flattened_patches": torch.cat([places, torch.randn(BATCH, length, 64)], 2)}
+
+
+def masked_images(model, length):
+    """With the noise that chooses the hidden patches."""
+    pixels = images(model, length)["pixel_values"]
+    count = pixels[0, 0].numel() // setting(model.config, "patch_size", 1) ** 2
+    return {"pixel_values": pixels, "noise": torch.rand(BATCH, count)}
+
+
+def long_waves(model, length):
+    """In whole frames, and with the mean where a model would draw a sample."""
+    wave = torch.randn(BATCH, 1, 3840 * (length // 4))
+    return dict.fromkeys(("input_values", "hidden_states"), wave) | {"sample": torch.tensor(False)}
+
+
+def flat_long_waves(model, length):
+    return {"input_values": long_waves(model, length)["input_values"][:, 0]}
+
+
+def decisions(model, length):
+    widths = {"states": model.config.state_dim, "actions": model.config.act_dim, "returns_to_go": 1}
+    given = {name: torch.randn(BATCH, length, width) for name, width in widths.items()}
+    return given | {"timesteps": words(length), "attention_mask": padding_mask(length)}
+
+
+def companions(model, length, given):
+    """Makers for the parameters that go with the main input, and that a model cannot do without."""
+    config, pixels, main = model.config, given.get("pixel_values"), next(iter(given.values()))
+    return {
+        "qformer_input_ids": lambda: words(length),
+        "prompt_pixel_values": lambda: torch.randn_like(pixels),
+        "prompt_masks": lambda: torch.randn_like(pixels),
+        "merge_sizes": lambda: torch.ones(BATCH, dtype=torch.long),
+        "past_values_padding": lambda: torch.zeros_like(given["past_values"]).long(),
+        "audio_mel_mask": lambda: padding_mask(given["audio_mel"].shape[1]).flip(1) == 0,
+        "image_embeds_position_mask": lambda: (
+            (torch.arange(length) >= length - config.latent_query_num).repeat(BATCH, 1).long()
+        ),
+        "noise_sequence": lambda: torch.randn(*main.shape[:2], config.model_in_channels),
+        "context_hidden_states": lambda: main.repeat(1, 1, len(config.target_layer_ids)),
+    }
 
 
 def with_placeholders(model, inputs):
     """A language model that takes an image wants one special word for each of its features."""
-    token = setting(model.config, "image_token_id image_token_index", None)
+    token = setting(model.config, "image_token_id image_token_index video_token_index", None)
     if token is None or not {"input_ids", "pixel_values"} <= inputs.keys():
         return inputs
     names = ("pixel_values", "image_grid_thw", "image_sizes", "image_position_ids")
-    features = model.get_image_features(**{name: inputs[name] for name in names if name in inputs})
-    features = getattr(features, "pooler_output", features)
-    count = sum(each[..., 0].numel() for each in features) // BATCH
+    if not (count := getattr(model.config, "num_query_tokens", None)):
+        features = model.get_image_features(**{n: inputs[n] for n in names if n in inputs})
+        features = getattr(features, "pooler_output", features)
+        count = sum(each[..., 0].numel() for each in features) // BATCH
     ids = torch.cat([inputs["input_ids"], torch.full((BATCH, count), token), words(2)], 1)
     mask = torch.cat([inputs["attention_mask"], torch.ones(BATCH, count + 2, dtype=torch.long)], 1)
     kinds = (ids == token).long()
     return inputs | {"input_ids": ids, "attention_mask": mask, "mm_token_type_ids": kinds}
 
 
-PICTURES = (images, image_grids, sized_images, videos, image_pairs, square_patches, large_images)
+PICTURES = (
+    images,
+    image_grids,
+    sized_images,
+    videos,
+    image_pairs,
+    square_patches,
+    large_images,
+    patch_rows,
+    patch_strips,
+    masked_images,
+)
 # The last resort, for the first parameter whatever its name.
-GUESSES = (vectors, channels, planes, wide_frames)
-SOUNDS = (waves, channelled_waves, spectra, frames, codes)
+GUESSES = (vectors, channels, planes, wide_frames, long_waves, placed_patches, decisions)
+SOUNDS = (waves, channelled_waves, spectra, frames, features, codes, flat_long_waves)
 KINDS = {kind.__name__: kind for kind in (text, series, *SOUNDS, *PICTURES, *GUESSES)}
 
 
@@ -214,6 +298,8 @@ def choices(model):
         *((waves, channelled_waves) if "input_values" in taken else ()),
         *([spectra] if "input_features" in taken else ()),
         *([frames] if taken & {"input_values", "input_features"} else ()),
+        *([flat_long_waves] if "input_values" in taken else ()),
+        *([features] if "input_features" in taken else ()),
         *([codes] if "audio_codes" in taken else ()),
         *([series] if "past_values" in taken else ()),
     ]
@@ -232,4 +318,6 @@ def make(model, kinds, length):
         inputs = with_placeholders(model, inputs)
     if getattr(model.config, "is_encoder_decoder", False):
         inputs["decoder_input_ids"] = words(length // 2 + 1)
+    for name, maker in companions(model, length, inputs).items():
+        inputs |= {name: maker()} if name in parameters(model) else {}
     return {name: value for name, value in inputs.items() if name in parameters(model)}

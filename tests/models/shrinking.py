@@ -188,7 +188,7 @@ REQUIRED = {
     "attn_layer_indices": [1],
     "vocabulary_map": {"<image>": 100},
 }
-# In place of timm's, which needs torchvision.
+# In place of timm's, which cannot be shrunk.
 BACKBONE = {
     "model_type": "resnet",
     "embedding_size": 16,
@@ -199,7 +199,7 @@ BACKBONE = {
 
 def shrunken(config, recipe):
     """Takes and returns a dict, in which configurations may nest."""
-    if config.get("model_type") == "timm_backbone":
+    if config.get("model_type") == "timm_backbone" and config["backbone"]:
         return BACKBONE | {"out_indices": config.get("out_indices")}
     if recipe.fills_blanks:
         config = config | {"use_cache": False}

@@ -1,8 +1,10 @@
 """Checks every architecture and pipeline, each in its own process, and writes docs/models.md."""
 
 import argparse
+import gc
+import importlib
 import json
-import multiprocessing
+import multiprocessing.connection
 import os
 import random
 import re
@@ -10,18 +12,21 @@ import signal
 import time
 import traceback
 import warnings
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 import torch
-import torch._inductor.compile_fx  # Imported once, for every process that is forked.
 
 from models import architectures, pipelines, report
 
 FOLDER = Path("build/sweep-models")
 MODES = ("eager", "compiled")
-SECONDS_TO_SHRINK, SECONDS_TO_COMPARE = 30, 200
+# In CPU time, so that a busy machine changes no verdict. A process that hangs uses none.
+SECONDS_TO_SHRINK, SECONDS_TO_COMPARE, SECONDS_TO_HANG = 30, 300, 3600
+SHARED_MODULES = """
+    torch._inductor.compile_fx torch._functorch.partitioners torch._dynamo.backends.common
+    torch.fx.passes._tensorify_python_scalars torch.distributed.tensor torch.distributed.fsdp
+    torch_tpu._compile transformers.modeling_utils transformers.generation.utils
+"""
 
 
 def check(name, mode):
@@ -60,10 +65,11 @@ def agreeing_dtype(specimen, is_compiled):
 
 def outcome_of(name, mode):
     torch.set_num_threads(1)
-    signal.signal(signal.SIGALRM, run_out_of_time)
+    signal.alarm(SECONDS_TO_HANG)
+    signal.signal(signal.SIGPROF, run_out_of_time)
     outcome, specimen = {}, None
     if name not in pipelines.MAKERS:
-        signal.alarm(SECONDS_TO_SHRINK)
+        signal.setitimer(signal.ITIMER_PROF, SECONDS_TO_SHRINK)
         try:
             specimen = architectures.specimen_of(name)
         except (architectures.LeftOut, OutOfTime) as error:
@@ -76,8 +82,8 @@ def outcome_of(name, mode):
             "has gradients": specimen.has_gradients,
         }
     # A handler would wait for the end of a backward pass.
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(SECONDS_TO_COMPARE)
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_PROF, SECONDS_TO_COMPARE)
     try:
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")
@@ -105,23 +111,7 @@ def path_for(name, mode):
     return FOLDER / mode / f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name)}.json"
 
 
-def isolated_outcome(name, mode):
-    eager = path_for(name, "eager")
-    known = json.loads(eager.read_text()) if mode != "eager" and eager.exists() else {}
-    if known.get("verdict") == "left out":
-        return known
-    began = time.monotonic()
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
-        try:
-            return process.submit(outcome_of, name, mode).result()
-        except BrokenProcessPool:
-            is_late = time.monotonic() - began > SECONDS_TO_COMPARE
-            return {"verdict": "out of time" if is_late else "wrong", "why": "its process ended"}
-
-
-def sweep_one(name, mode):
-    began = time.monotonic()
-    outcome = isolated_outcome(name, mode)
+def record(name, mode, outcome):
     path = path_for(name, mode)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(outcome | {"name": name}))
@@ -129,10 +119,40 @@ def sweep_one(name, mode):
     if outcome["verdict"] in ("wrong", "out of time"):
         write_reproduction(path.with_suffix(".py"), name, mode)
     why = " ".join(outcome.get("why", "").split())[:160]
-    print(
-        f"{name}, {mode}: {outcome['verdict']} in {time.monotonic() - began:.0f} s {why}",
-        flush=True,
-    )
+    print(f"{name}, {mode}: {outcome['verdict']} in {outcome.get('seconds')} s {why}", flush=True)
+
+
+def sweep_one(name, mode):
+    eager = path_for(name, "eager")
+    known = json.loads(eager.read_text()) if mode != "eager" and eager.exists() else {}
+    outcome = known if known.get("verdict") == "left out" else outcome_of(name, mode)
+    record(name, mode, outcome | {"seconds": round(time.process_time())})
+
+
+def sweep(cases, jobs):
+    """Gives each case a process, which may crash or be ended."""
+    running = {}
+    while cases or running:
+        while cases and len(running) < jobs:
+            case = cases.pop(0)
+            process = multiprocessing.get_context("fork").Process(target=sweep_one, args=case)
+            process.start()
+            running[process.sentinel] = process, case
+        for sentinel in multiprocessing.connection.wait(running):
+            process, case = running.pop(sentinel)
+            process.join()
+            if process.exitcode == -signal.SIGPROF:
+                record(*case, {"verdict": "out of time", "why": f"over {SECONDS_TO_COMPARE} s"})
+            elif process.exitcode:
+                record(*case, {"verdict": "wrong", "why": f"it exited with {process.exitcode}"})
+
+
+def prepare_to_fork():
+    """Each process would import these, and its garbage collector would keep walking them."""
+    for name in SHARED_MODULES.split():
+        importlib.import_module(name)
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def main():
@@ -152,8 +172,8 @@ def main():
         if re.search(options.pattern, name)
         and not (options.resume and path_for(name, mode).exists())
     ]
-    with ThreadPoolExecutor(options.jobs) as threads:
-        list(threads.map(lambda case: sweep_one(*case), wanted))
+    prepare_to_fork()
+    sweep(wanted, options.jobs)
     outcomes = {
         mode: {
             name: json.loads(path_for(name, mode).read_text())
