@@ -14,7 +14,9 @@ from torch.utils.checkpoint import checkpoint
 
 
 @pytest.fixture(autouse=True)
-def _fresh_and_captured(caplog, request):
+def _fresh_and_captured(caplog, request, monkeypatch):
+    if "tiny" not in request.node.name:
+        monkeypatch.setattr("torch_tpu._compile._TINY_GRAPH", 0)
     torch.compiler.reset()
     caplog.set_level(logging.INFO, "torch_tpu")
     yield
@@ -62,6 +64,22 @@ def test_a_long_graph_is_one_launch_under_any_name(options):
 
     grown = check(function, torch.rand(5), **options)
     assert (grown["launches"], grown["traces"], programs(grown)) == (1, 0, 0)
+
+
+def test_a_tiny_graph_joins_the_code_around_it():
+    def function(x, scale):
+        return (x.sin() * scale).sum(0)
+
+    def program(x, wrap):
+        inner = wrap(function)
+        for step in range(4):
+            x = x + inner(x, 0.5 + step)
+        return x.cpu()
+
+    x = torch.randn(3, 2)
+    with counting() as grown:
+        assert_same(program(x.to("tpu"), torch.compile), program(x, lambda f: f))
+    assert (grown["launches"], grown["traces"]) == (1, 0)
 
 
 def test_cpu_code_keeps_inductor(monkeypatch):
@@ -280,6 +298,21 @@ def test_dynamic_sizes_go_through_the_padding_pass(layers, is_marked):
         want.sum().backward()
         assert_same((got, on_device.grad), (want, x.grad), atol=1e-3, rtol=1e-3)
         assert length < 39 or programs(grown) == 0
+
+
+def test_a_large_dynamic_graph_is_captured_at_sizes_that_hold_steady():
+    def function(x):
+        for _ in range(65):
+            x = x.sin() + x.mean() / 99
+        return x
+
+    compiled, captures = torch.compile(function, fullgraph=True, dynamic=True), []
+    for length in (5, 6, 6, 7, 7, 7, 5, 7):
+        x = torch.rand(length)
+        with counting() as grown:
+            assert_same(compiled(x.to("tpu")), function(x))
+        captures.append(grown["traces"])
+    assert captures == [0, 0, 0, 0, 0, 1, 0, 0] and grown["launches"] == 1
 
 
 def test_a_float_that_becomes_a_constant_is_guarded_and_traced_once():

@@ -1,20 +1,25 @@
 """The `tpu` backend of torch.compile. docs/architecture.md describes its stages."""
 
 import contextlib
+import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.symbolic_convert import TensorifyState
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
+from torch.nn import Parameter
 
 from torch_tpu._compile.rewrites import prepare
 from torch_tpu._compile.splitting import split_into_regions
 
 # Compiles always run in the background and are cached, and buckets are chosen by the padding pass.
 _SETTLED_OPTIONS = {"async_compile", "serializable", "num_dynamic_buckets", "bucket_size"}
+# Up to this many nodes cost less on the tape than AOTAutograd's wrappers and a launch would.
+_TINY_GRAPH = 16
 
 
 def _check(mode: str | None, options: Mapping[str, object]) -> None:
@@ -24,6 +29,16 @@ def _check(mode: str | None, options: Mapping[str, object]) -> None:
     for name in options:
         if name.replace("-", "_") not in known:
             raise ValueError(f"the tpu backend has no option {name!r}")
+
+
+def _is_tiny(module: GraphModule, inputs: Sequence[object]) -> bool:
+    """A Python function or a tensor subclass may hide any amount of work in one node."""
+    nodes = module.graph.nodes
+    return (
+        len(nodes) <= _TINY_GRAPH
+        and all(isinstance(node.target, (str, types.BuiltinFunctionType)) for node in nodes)
+        and all(type(x) in (Tensor, Parameter) for x in inputs if isinstance(x, Tensor))
+    )
 
 
 @contextlib.contextmanager
@@ -63,6 +78,8 @@ def backend(
     options: Mapping[str, object] | None = None,
 ) -> Callable[..., Any]:
     _check(mode, options or {})
+    if _is_tiny(module, inputs):
+        return module.forward
     with _keeping_unused_floats():
         return aot_autograd(
             fw_compiler=compile_aten_graph,

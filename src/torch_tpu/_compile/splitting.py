@@ -10,14 +10,13 @@ from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from torch.fx.graph import _BoxedCodeGen
 
 from torch_tpu._compile.nodes import aten_operator, is_number, is_tensor, tensors_of
-from torch_tpu._compile.region import Region
+from torch_tpu._compile.region import PatientRegion, Region
 from torch_tpu._compile.rewrites import CAPTURABLE
 
 aten = torch.ops.aten
 
-# A region is captured and planned for each new size. For a large one that costs more than the tape,
-# which plans a repeated layer once.
-_LARGEST_DYNAMIC_REGION = 256
+# Up to this many operators, a region is captured at every new size.
+_SMALL_REGION = 256
 # These see a tensor's whole storage or change its geometry, and a stand-in has only its elements.
 _NEED_REAL_TENSORS = ("as_strided", "sym_storage_offset", "sym_stride", "set", "resize")
 _CHECKS = (aten._assert_async.default, aten._assert_async.msg)
@@ -114,8 +113,7 @@ def _add_region(
     if not all(is_tensor(node) or is_number(node) for node in inputs + outputs):
         return False
     is_exact = not has_free_symbols([node.meta["val"] for node in inputs])
-    if not is_exact and len(nodes) > _LARGEST_DYNAMIC_REGION:
-        return False
+    kind = Region if is_exact or len(nodes) <= _SMALL_REGION else PatientRegion
 
     inner = Graph()
     given, given_back = _tensors_first(inputs), _tensors_first(outputs)
@@ -123,12 +121,15 @@ def _add_region(
     for node in nodes:
         inside[node] = inner.node_copy(node, inside.__getitem__)
     inner.output(tuple([inside[node] for node in group] for group in given_back))
-    region = Region(GraphModule({}, inner).forward, device.index, len(outputs), is_exact)
+    inner.set_codegen(_BoxedCodeGen())
+    region = kind(GraphModule({}, inner).forward, device.index, len(outputs), is_exact)
 
     def run_region(tensors: list[torch.Tensor], numbers: list[float]) -> object:
         return region.run(tensors, numbers)
 
-    call = outer.call_function(run_region, tuple([copies[n] for n in group] for group in given))
+    # The list is a node of its own, so that it holds the last reference to a saved activation.
+    tensors, numbers = ([copies[node] for node in group] for group in given)
+    call = outer.call_function(run_region, (outer.call_function(list, (tensors,)), numbers))
     for position, group in enumerate(given_back):
         values = outer.call_function(operator.getitem, (call, position))
         for index, node in enumerate(group):
