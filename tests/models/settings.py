@@ -135,6 +135,7 @@ SETTINGS = {
     "seggpt": {"image_size": [128, 64], "merge_index": 0, "intermediate_hidden_state_indices": [1]},
     "step3p7": {"text_config/sliding_window": 8},
     "t5gemma2_encoder": within("text_config", {"dropout_rate": 0.0}),
+    "textnet": {"image_size": [64, 64]},
     "timm_backbone": {"backbone": "resnet10t"},
     "timm_wrapper": {"architecture": "resnet10t"},
     "tvp": {"max_img_size": 64, "visual_prompt_size": 8, "num_frames": 2},

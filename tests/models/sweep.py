@@ -102,7 +102,7 @@ def outcome_of(name, mode):
 
 def write_reproduction(path, name, mode):
     path.write_text(
-        '"""Run from the repository\'s root, with PYTHONPATH=tests."""\n\n'
+        '"""Run from the repository\'s root, with PYTHONPATH=tests:build/vision."""\n\n'
         f"from models.sweep import check\n\ncheck({name!r}, {mode!r})\n"
     )
 

@@ -1,0 +1,8 @@
+# Apart from the environment, since PyPI's torchvision cannot be imported plainly beside a CPU PyTorch.
+VISION := $(BUILDS)/vision
+
+sweep-models: $(VISION)/installed
+
+$(VISION)/installed: $(VENV)/tools
+	$(PIP) install --quiet --no-deps --upgrade --target $(VISION) timm torchvision==0.28.0
+	@touch $@
