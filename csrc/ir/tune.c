@@ -3,6 +3,7 @@
 #include "ir/builder.h"
 #include "ir/patches.h"
 #include "ir/rewrite.h"
+#include "ir/tiles.h"
 
 // With more rows, transposing a product costs more than transposing the matrix that it reads.
 enum { FEW_ROWS = 192 };
@@ -100,6 +101,23 @@ static Ref tune_node(Rewrite *r, Ref ref) {
   return rewrite_copy(r, ref);
 }
 
+static Ref tile_node(Rewrite *r, Ref ref) {
+  const Node *node = graph_node(r->source, ref);
+  return node->opcode == IR_RAGGED_DOT
+             ? ragged_dot_by_tiles(r->g, node, rewrite_operand(r, ref, 0),
+                                   rewrite_operand(r, ref, 1), rewrite_operand(r, ref, 2))
+             : rewrite_copy(r, ref);
+}
+
 void graph_tune_for_cpu(Graph *out, const Graph *g) {
-  graph_rewrite(out, g, tune_node, NULL, NULL);
+  bool is_ragged = false;
+  for (Ref ref = 1; ref < graph_end(g); ref++) {
+    is_ragged |= graph_node(g, ref)->opcode == IR_RAGGED_DOT;
+  }
+  Graph tiled = {0};
+  if (is_ragged) {
+    graph_rewrite(&tiled, g, tile_node, NULL, NULL);
+  }
+  graph_rewrite(out, is_ragged ? &tiled : g, tune_node, NULL, NULL);
+  graph_free(&tiled);
 }

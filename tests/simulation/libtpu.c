@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "pjrt/profiler.h"
+#include "ragged.h"
 
 enum { MOST_PLAIN_ARGUMENTS = 2000, LATENESS_MICROSECONDS = 300 };
 
@@ -291,7 +292,12 @@ static PJRT_Error *compile(PJRT_Client_Compile_Args *args) {
   args->compile_options = options;
   args->compile_options_size += sizeof keep_nan;
   const char *fault = fault_in(text, is_tupled);
+  PJRT_Program program = *args->program;
+  program.code = without_ragged_dots(text);
+  program.code_size = strlen(program.code);
+  args->program = &program;
   PJRT_Error *error = fault ? refuse(fault) : cpu->PJRT_Client_Compile(args);
+  free(program.code);
   free(options);
   free(text);
   return error;
