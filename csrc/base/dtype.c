@@ -49,6 +49,10 @@ Number dtype_lowest(DType dtype) {
 
 double dtype_largest_finite(DType dtype) {
   switch (dtype) {
+    case DTYPE_E4M3FN: return 448;
+    case DTYPE_E4M3FNUZ: return 240;
+    case DTYPE_E5M2:
+    case DTYPE_E5M2FNUZ: return 57344;
     case DTYPE_F16: return 65504;
     case DTYPE_BF16: return 0x1.fep127;
     case DTYPE_F32: return FLT_MAX;

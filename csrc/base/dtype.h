@@ -4,24 +4,37 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-typedef enum { KIND_BOOL, KIND_UNSIGNED, KIND_SIGNED, KIND_FLOAT, KIND_COMPLEX } DTypeKind;
+// 8-bit floats are a kind of their own, since PyTorch stores and converts them but has next to no
+// arithmetic for them.
+typedef enum {
+  KIND_BOOL,
+  KIND_UNSIGNED,
+  KIND_SIGNED,
+  KIND_FLOAT8,
+  KIND_FLOAT,
+  KIND_COMPLEX
+} DTypeKind;
 
 // Name, kind, bytes, StableHLO type, PJRT type.
-#define DTYPES(X)                              \
-  X(BOOL, KIND_BOOL, 1, "i1", PRED)            \
-  X(U8, KIND_UNSIGNED, 1, "ui8", U8)           \
-  X(U16, KIND_UNSIGNED, 2, "ui16", U16)        \
-  X(U32, KIND_UNSIGNED, 4, "ui32", U32)        \
-  X(U64, KIND_UNSIGNED, 8, "ui64", U64)        \
-  X(I8, KIND_SIGNED, 1, "i8", S8)              \
-  X(I16, KIND_SIGNED, 2, "i16", S16)           \
-  X(I32, KIND_SIGNED, 4, "i32", S32)           \
-  X(I64, KIND_SIGNED, 8, "i64", S64)           \
-  X(F16, KIND_FLOAT, 2, "f16", F16)            \
-  X(BF16, KIND_FLOAT, 2, "bf16", BF16)         \
-  X(F32, KIND_FLOAT, 4, "f32", F32)            \
-  X(F64, KIND_FLOAT, 8, "f64", F64)            \
-  X(C64, KIND_COMPLEX, 8, "complex<f32>", C64) \
+#define DTYPES(X)                                       \
+  X(BOOL, KIND_BOOL, 1, "i1", PRED)                     \
+  X(U8, KIND_UNSIGNED, 1, "ui8", U8)                    \
+  X(U16, KIND_UNSIGNED, 2, "ui16", U16)                 \
+  X(U32, KIND_UNSIGNED, 4, "ui32", U32)                 \
+  X(U64, KIND_UNSIGNED, 8, "ui64", U64)                 \
+  X(I8, KIND_SIGNED, 1, "i8", S8)                       \
+  X(I16, KIND_SIGNED, 2, "i16", S16)                    \
+  X(I32, KIND_SIGNED, 4, "i32", S32)                    \
+  X(I64, KIND_SIGNED, 8, "i64", S64)                    \
+  X(E4M3FN, KIND_FLOAT8, 1, "f8E4M3FN", F8E4M3FN)       \
+  X(E5M2, KIND_FLOAT8, 1, "f8E5M2", F8E5M2)             \
+  X(E4M3FNUZ, KIND_FLOAT8, 1, "f8E4M3FNUZ", F8E4M3FNUZ) \
+  X(E5M2FNUZ, KIND_FLOAT8, 1, "f8E5M2FNUZ", F8E5M2FNUZ) \
+  X(F16, KIND_FLOAT, 2, "f16", F16)                     \
+  X(BF16, KIND_FLOAT, 2, "bf16", BF16)                  \
+  X(F32, KIND_FLOAT, 4, "f32", F32)                     \
+  X(F64, KIND_FLOAT, 8, "f64", F64)                     \
+  X(C64, KIND_COMPLEX, 8, "complex<f32>", C64)          \
   X(C128, KIND_COMPLEX, 16, "complex<f64>", C128)
 
 #define DTYPE_ENUMERATOR(name, ...) DTYPE_##name,
@@ -38,6 +51,7 @@ extern const DTypeInfo dtype_info[DTYPE_COUNT];
 static inline int dtype_bytes(DType dtype) { return dtype_info[dtype].bytes; }
 static inline DTypeKind dtype_kind(DType dtype) { return dtype_info[dtype].kind; }
 static inline bool dtype_is_float(DType dtype) { return dtype_kind(dtype) == KIND_FLOAT; }
+static inline bool dtype_is_float8(DType dtype) { return dtype_kind(dtype) == KIND_FLOAT8; }
 static inline bool dtype_is_complex(DType dtype) { return dtype_kind(dtype) == KIND_COMPLEX; }
 
 // The type of a complex type's parts. Any other type is its own.
@@ -55,6 +69,7 @@ typedef enum {
   NO_KIND = 0,
   BOOLS = 1 << KIND_BOOL,
   INTEGERS = 1 << KIND_UNSIGNED | 1 << KIND_SIGNED,
+  FLOAT8S = 1 << KIND_FLOAT8,
   FLOATS = 1 << KIND_FLOAT,
   BITS = BOOLS | INTEGERS,
   NUMBERS = INTEGERS | FLOATS,
@@ -62,7 +77,8 @@ typedef enum {
   COMPLEXES = 1 << KIND_COMPLEX,
   INEXACT = FLOATS | COMPLEXES,
   ALL_NUMBERS = NUMBERS | COMPLEXES,
-  ANY_KIND = REALS | COMPLEXES,
+  COMPUTABLE = REALS | COMPLEXES,
+  ANY_KIND = COMPUTABLE | FLOAT8S,
 } Kinds;
 
 static inline bool dtype_in(DType dtype, Kinds kinds) { return (kinds >> dtype_kind(dtype)) & 1; }

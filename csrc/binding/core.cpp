@@ -34,6 +34,8 @@ void raise(Status status) {
 #define DTYPE_PAIRS(X)                                                          \
   X(BOOL, Bool) X(U8, Byte) X(U16, UInt16) X(U32, UInt32) X(U64, UInt64)        \
   X(I8, Char) X(I16, Short) X(I32, Int) X(I64, Long)                            \
+  X(E4M3FN, Float8_e4m3fn) X(E4M3FNUZ, Float8_e4m3fnuz)                         \
+  X(E5M2, Float8_e5m2) X(E5M2FNUZ, Float8_e5m2fnuz)                             \
   X(F16, Half) X(BF16, BFloat16) X(F32, Float) X(F64, Double)                   \
   X(C64, ComplexFloat) X(C128, ComplexDouble)
 // clang-format on

@@ -261,16 +261,16 @@ static void lower_masked_fill(Lowering *l) {
   result(l, ir_select(l->g, tensor(l, 1, BOOLS), filler, x));
 }
 
-#define COMPARISON(name, primitive)                                               \
-  POINTWISE(name ".Tensor " name ".Scalar", 2, ANY_KIND, .promotion = GIVES_BOOL, \
+#define COMPARISON(name, primitive, kinds)                                     \
+  POINTWISE(name ".Tensor " name ".Scalar", 2, kinds, .promotion = GIVES_BOOL, \
             .opcode = (primitive))
-#define BITWISE(name, primitive)                                                           \
-  POINTWISE("bitwise_" name ".Tensor", 2, BITS, .opcode = (primitive)),                    \
-      POINTWISE("logical_" name, 2, ANY_KIND, .promotion = GIVES_BOOL, .formula = logical, \
+#define BITWISE(name, primitive)                                                             \
+  POINTWISE("bitwise_" name ".Tensor", 2, BITS, .opcode = (primitive)),                      \
+      POINTWISE("logical_" name, 2, COMPUTABLE, .promotion = GIVES_BOOL, .formula = logical, \
                 .opcode = (primitive))
 
 const Operator arithmetic_operators[] = {
-    POINTWISE("add.Tensor", 2, ANY_KIND, .formula = add, .bakes = alpha_is_one),
+    POINTWISE("add.Tensor", 2, COMPUTABLE, .formula = add, .bakes = alpha_is_one),
     POINTWISE("sub.Tensor", 2, ALL_NUMBERS, .formula = subtract, .bakes = alpha_is_one),
     POINTWISE("rsub.Tensor", 2, ALL_NUMBERS, .formula = subtract_from, .bakes = alpha_is_one),
     POINTWISE("mul.Tensor", 2, ANY_KIND, .opcode = IR_MULTIPLY, .promotion = WIDE_SCALARS),
@@ -294,10 +294,10 @@ const Operator arithmetic_operators[] = {
     POINTWISE("addcdiv", 3, INEXACT, .formula = add_quotient),
     POINTWISE("lerp.Scalar", 2, INEXACT, .formula = interpolate, .promotion = SAME_DTYPES),
     POINTWISE("lerp.Tensor", 3, INEXACT, .formula = interpolate, .promotion = SAME_DTYPES),
-    POINTWISE("abs", 1, ALL_NUMBERS, .formula = absolute, .promotion = GIVES_REAL),
+    POINTWISE("abs", 1, ALL_NUMBERS | FLOAT8S, .formula = absolute, .promotion = GIVES_REAL),
     POINTWISE("neg", 1, ALL_NUMBERS, .formula = negate),
     POINTWISE("sign", 1, REALS, .formula = sign),
-    POINTWISE("sgn", 1, ANY_KIND, .formula = direction),
+    POINTWISE("sgn", 1, COMPUTABLE, .formula = direction),
     POINTWISE("heaviside", 2, REALS, .formula = heaviside, .promotion = SAME_DTYPES),
     POINTWISE("round.decimals", 1, FLOATS, .formula = round_to_decimals),
     POINTWISE("floor", 1, NUMBERS, .formula = rounding, .opcode = IR_FLOOR),
@@ -312,18 +312,18 @@ const Operator arithmetic_operators[] = {
      .kinds = FLOATS},
     POINTWISE("signbit", 1, REALS, .formula = sign_bit, .promotion = GIVES_BOOL),
     POINTWISE("copysign.Tensor", 2, FLOATS, .formula = copy_sign, .promotion = TO_FLOAT),
-    COMPARISON("eq", IR_EQUAL),
-    COMPARISON("ne", IR_NOT_EQUAL),
-    COMPARISON("lt", IR_LESS),
-    COMPARISON("le", IR_LESS_EQUAL),
-    COMPARISON("gt", IR_GREATER),
-    COMPARISON("ge", IR_GREATER_EQUAL),
+    COMPARISON("eq", IR_EQUAL, ANY_KIND),
+    COMPARISON("ne", IR_NOT_EQUAL, ANY_KIND),
+    COMPARISON("lt", IR_LESS, REALS),
+    COMPARISON("le", IR_LESS_EQUAL, REALS),
+    COMPARISON("gt", IR_GREATER, REALS),
+    COMPARISON("ge", IR_GREATER_EQUAL, REALS),
     POINTWISE("isnan", 1, ANY_KIND, .formula = nan_test, .promotion = GIVES_BOOL),
     POINTWISE("isposinf", 1, REALS, .formula = infinity_test, .opcode = IR_GREATER,
               .promotion = GIVES_BOOL),
     POINTWISE("isneginf", 1, REALS, .formula = infinity_test, .opcode = IR_LESS,
               .promotion = GIVES_BOOL),
-    POINTWISE("logical_not", 1, ANY_KIND, .formula = logical_not, .promotion = GIVES_BOOL),
+    POINTWISE("logical_not", 1, COMPUTABLE, .formula = logical_not, .promotion = GIVES_BOOL),
     POINTWISE("bitwise_not", 1, BITS, .opcode = IR_NOT),
     POINTWISE("bitwise_left_shift.Tensor __lshift__.Tensor __lshift__.Scalar", 2, INTEGERS,
               .opcode = IR_SHIFT_LEFT),

@@ -98,14 +98,17 @@ static void note_uses(Fragment *fragment) {
 Status fragment_lower(const Call *call, Fragment *out_fragment) {
   Graph draft = {0};
   Fragment *fragment = out_fragment;
+  // Only a call of a module has more, and it lists them among its arguments.
+  int room = MAX(MAX_RESULTS, call->count);
   *fragment = (Fragment){.flavour = hash_bytes(call->op->names, strlen(call->op->names)),
-                         .results = graph_scratch(&draft, MAX_RESULTS, sizeof(FragmentResult))};
+                         .results = graph_scratch(&draft, room, sizeof(FragmentResult))};
   Lowering l = {.g = &draft,
                 .call = call,
                 .op = call->op,
                 .fragment = fragment,
                 .slots = graph_scratch(&draft, call->count, sizeof(int)),
-                .tensors = graph_scratch(&draft, call->count, sizeof(Ref))};
+                .tensors = graph_scratch(&draft, call->count, sizeof(Ref)),
+                .values = graph_scratch(&draft, room, sizeof(Ref))};
   if (!draft.status) {
     declare_arguments(&l);
     call->op->lower(&l);
@@ -115,6 +118,7 @@ Status fragment_lower(const Call *call, Fragment *out_fragment) {
   }
   free(l.slots);
   free(l.tensors);
+  free(l.values);
   return fragment_finish(fragment, &draft);
 }
 

@@ -12,6 +12,14 @@ bool require(Lowering *l, bool condition) {
   return !l->g->status;
 }
 
+bool demand(Lowering *l, bool condition, const char *expectation) {
+  if (!condition) {
+    graph_fail(l->g, STATUS_FAILED, "%.*s expects %s", (int)strcspn(l->op->names, ". "),
+               l->op->names, expectation);
+  }
+  return !l->g->status;
+}
+
 // List items are addressed from here up, clear of any position in a schema.
 enum { FIRST_ITEM_POSITION = 64 };
 
@@ -114,7 +122,7 @@ Ref tensor(Lowering *l, int position, Kinds kinds) {
 static Ref scalar(Lowering *l, int position, DType dtype) {
   int slot = l->slots[index_of(l->call, position)];
   if (!dtype_is_complex(argument(l, position)->dtype)) {
-    return ir_scalar(l->g, dtype, slot);
+    return cast(l->g, ir_scalar(l->g, dtype_is_float8(dtype) ? DTYPE_F32 : dtype, slot), dtype);
   }
   require(l, dtype_is_complex(dtype));
   DType parts = dtype_of_parts(dtype);
@@ -138,14 +146,15 @@ static void add_bounds(Lowering *l, int position, Bounds bounds) {
 
 Ref checked_operand(Lowering *l, int position, DType dtype) {
   require(l, !dtype_is_complex(argument(l, position)->dtype) || dtype_is_complex(dtype));
-  if (argument(l, position)->kind == ARGUMENT_SCALAR && dtype_in(dtype, NUMBERS)) {
-    bool is_float = dtype_is_float(dtype);
+  if (argument(l, position)->kind == ARGUMENT_SCALAR && dtype_in(dtype, NUMBERS | FLOAT8S)) {
+    bool is_float = dtype_in(dtype, FLOATS | FLOAT8S);
     double high = dtype_largest_finite(dtype);
     double low = is_float ? -high : number_to_double(dtype_lowest(dtype));
     if (dtype_kind(dtype) == KIND_UNSIGNED && !dtype_is_float(argument(l, position)->dtype)) {
       low = -high;  // A negative integer wraps.
     }
-    add_bounds(l, position, (Bounds){.low = low, .high = high, .allows_non_finite = is_float});
+    bool has_infinity = dtype_is_float(dtype) || dtype == DTYPE_E5M2;
+    add_bounds(l, position, (Bounds){.low = low, .high = high, .allows_non_finite = has_infinity});
   }
   return operand(l, position, dtype);
 }
@@ -165,6 +174,9 @@ Ref cast(Graph *g, Ref x, DType dtype) {
   if (from == dtype) {
     return x;
   }
+  if (dtype_is_float8(from)) {
+    x = ir_convert(g, x, from = DTYPE_F32);
+  }
   if (dtype == DTYPE_BOOL) {
     return ir_not_equal(g, x, ir_like(g, x, 0));
   }
@@ -179,11 +191,16 @@ Ref cast(Graph *g, Ref x, DType dtype) {
   if (compute_dtype(dtype) != dtype) {
     x = ir_convert(g, x, DTYPE_F32);
   }
+  // Here it is PyTorch that saturates, where XLA gives NaN.
+  if (dtype == DTYPE_E4M3FN) {
+    double largest = dtype_largest_finite(dtype);
+    x = ir_minimum(g, ir_maximum(g, x, ir_like(g, x, -largest)), ir_like(g, x, largest));
+  }
   return ir_convert(g, x, dtype);
 }
 
 DType compute_dtype(DType dtype) {
-  return dtype == DTYPE_F16 || dtype == DTYPE_BF16 ? DTYPE_F32 : dtype;
+  return dtype == DTYPE_F16 || dtype == DTYPE_BF16 || dtype_is_float8(dtype) ? DTYPE_F32 : dtype;
 }
 
 Ref widen(Graph *g, Ref x) { return ir_convert(g, x, compute_dtype(ir_dtype(g, x))); }

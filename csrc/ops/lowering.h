@@ -16,11 +16,13 @@ struct Lowering {
   int *slots;    // For each argument: which tensor or which scalar of the call it is.
   Ref *tensors;  // For each argument.
   Ref fault;
-  Ref values[MAX_RESULTS];
+  Ref *values;  // For each result.
 };
 
 // Declines unless `condition` holds, and returns whether the lowering is still free of errors.
 bool require(Lowering *l, bool condition);
+// The same, but raises. It serves operators that have no CPU kernel to say what is wrong.
+bool demand(Lowering *l, bool condition, const char *expectation);
 
 // Arguments, by position. One past the schema's end is None, so overloads can share a lowering.
 enum { NO_ARGUMENT = -1 };
@@ -54,7 +56,7 @@ Ref operand(Lowering *l, int position, DType dtype);
 Ref checked_operand(Lowering *l, int position, DType dtype);
 // PyTorch's conversion.
 Ref cast(Graph *g, Ref x, DType dtype);
-// PyTorch computes 16-bit floats in float32, and rounds once an operator.
+// PyTorch computes narrower floats in float32, and rounds once an operator.
 DType compute_dtype(DType dtype);
 Ref widen(Graph *g, Ref x);
 // Gives a 0-d array one axis.

@@ -58,7 +58,9 @@ static void require_elements(Lowering *l, const Reduction *r) {
 
 static DType accumulated_dtype(Lowering *l, Ref x) {
   DType own = ir_dtype(l->g, x);
-  return dtype_or(l, last_argument(l), dtype_in(own, BITS) ? DTYPE_I64 : own);
+  DType dtype = dtype_or(l, last_argument(l), dtype_in(own, BITS) ? DTYPE_I64 : own);
+  require(l, dtype_in(dtype, COMPUTABLE));
+  return dtype;
 }
 
 static void lower_accumulation(Lowering *l) {
