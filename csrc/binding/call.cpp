@@ -142,7 +142,11 @@ void FlatCall::add(c10::ArrayRef<c10::IValue> values, c10::ArrayRef<Role> roles)
       }
     }
   }
-  if (operator_has(op_, OPERATOR_NEEDS_KEY)) {
+  const auto drops = [&] {
+    const auto chance = std::ranges::find(arguments_, ARGUMENT_SCALAR, &Argument::kind);
+    return chance != arguments_.end() && number_to_double(chance->number) != 0;
+  };
+  if (operator_has(op_, OPERATOR_NEEDS_KEY) || (operator_has(op_, OPERATOR_MAY_DROP) && drops())) {
     add_key();
   }
 }

@@ -1,4 +1,5 @@
-// The operators with which src/torch_tpu/_compile captures a region of a graph, and runs it.
+// The operators with which src/torch_tpu/_compile captures a region of a graph, and runs it. Flex
+// attention captures its score and mask functions likewise.
 #include <bit>
 #include <memory>
 
@@ -7,6 +8,10 @@
 #include "binding/generator.h"
 #include "binding/kernels.h"
 #include "binding/memory.h"
+
+extern "C" {
+#include "ops/attention_sizes.h"
+}
 
 namespace torch_tpu {
 namespace {
@@ -17,10 +22,10 @@ using Integers = std::vector<int64_t>;
 // The region's name is the first argument, and its tensors follow.
 constexpr int kFirstTensor = 1;
 
-FlatCall region_call(int64_t device) {
+FlatCall region_call(int64_t device, const Operator *op) {
   static const c10::OperatorHandle handle =
       c10::Dispatcher::singleton().findSchemaOrThrow("torch_tpu::run_region", "");
-  FlatCall call(handle, operator_for_regions());
+  FlatCall call(handle, op);
   const auto index = static_cast<c10::DeviceIndex>(device);
   ready_device(index);
   call.set_device(index);
@@ -28,8 +33,9 @@ FlatCall region_call(int64_t device) {
 }
 
 FlatCall with_inputs(int64_t device, int64_t region, at::TensorList tensors,
-                     c10::ArrayRef<c10::Scalar> numbers) {
-  FlatCall call = region_call(device);
+                     c10::ArrayRef<c10::Scalar> numbers,
+                     const Operator *op = operator_for_regions()) {
+  FlatCall call = region_call(device, op);
   call.add_integer(region);
   for (const at::Tensor &tensor : tensors) {
     call.add(tensor);
@@ -139,6 +145,42 @@ std::tuple<bool, Tensors, Integers> run_region(int64_t device, int64_t region,
   return {true, std::move(views), std::move(integers)};
 }
 
+// The capture began with `body_inputs`, and becomes part of the call that `run_flex` would make.
+void end_flex_capture(int64_t device, int64_t region, bool is_backward, at::TensorList tensors,
+                      c10::ArrayRef<c10::Scalar> numbers, at::TensorList body_inputs,
+                      at::TensorList results) {
+  const FlatCall flex =
+      with_inputs(device, region, tensors, numbers, operator_for_flex(is_backward));
+  const FlatCall body = with_inputs(device, region, body_inputs, {});
+  const FlatCall given = with_inputs(device, region, results, {});
+  const Call enclosing = required(flex);
+  const Call outputs = required(given);
+  Call inputs = required(body);
+  inputs.enclosing = &enclosing;
+  check(engine_end_capture(static_cast<int>(device), &inputs, outputs.arguments + kFirstTensor,
+                           outputs.count - kFirstTensor, false));
+  engine_count(COUNTER_TRACES, 1);
+}
+
+// Gives nothing if its functions have not been captured for these inputs.
+Tensors run_flex(int64_t device, int64_t region, bool is_backward, at::TensorList tensors,
+                 c10::ArrayRef<c10::Scalar> numbers) {
+  FlatCall call = with_inputs(device, region, tensors, numbers, operator_for_flex(is_backward));
+  OperatorOutcome outcome;
+  Tensors results;
+  const int count = call.record(false, outcome) ? outcome.count : 0;
+  results.reserve(count);
+  for (int i = 0; i < count; i++) {
+    results.push_back(new_tensor(outcome, i));
+  }
+  return results;
+}
+
+Integers tile_size(int64_t queries, int64_t keys) {
+  const TileSize size = attention_tile(queries, keys);
+  return {size.rows, size.columns};
+}
+
 }  // namespace
 
 void register_regions(torch::Library &own) {
@@ -147,6 +189,9 @@ void register_regions(torch::Library &own) {
   own.def("close_capture",
           [](int64_t device) { check(engine_close_capture(static_cast<int>(device))); });
   own.def("run_region", run_region);
+  own.def("end_flex_capture", end_flex_capture);
+  own.def("run_flex", run_flex);
+  own.def("attention_tile", tile_size);
 }
 
 }  // namespace torch_tpu

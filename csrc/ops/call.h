@@ -53,6 +53,8 @@ typedef enum {
   OPERATOR_MAY_WRITE_FIRST = 1 << 6,
   // Only some of the supported PyTorch versions have it. Its row has one name.
   OPERATOR_MAY_BE_ABSENT = 1 << 7,
+  // As OPERATOR_NEEDS_KEY, but only if its first scalar, a probability, is not zero.
+  OPERATOR_MAY_DROP = 1 << 12,
 } OperatorTrait;
 
 typedef struct Operator Operator;
@@ -61,6 +63,8 @@ typedef struct Operator Operator;
 const Operator *operator_at(int index);
 // Stands for a captured graph. The first argument is an INTEGER, not zero, that names its region.
 const Operator *operator_for_regions(void);
+// Flex attention or its gradient, which encloses a captured graph. flex.c lists the arguments.
+const Operator *operator_for_flex(bool is_backward);
 // The ATen overloads that it lowers, separated by spaces.
 const char *operator_names(const Operator *op);
 // NULL for a row of ATen's.
@@ -71,7 +75,7 @@ bool operator_has(const Operator *op, OperatorTrait trait);
 // and no call may be recorded meanwhile. Zero if there is no room for another.
 int operator_add_composite(const char *name);
 
-typedef struct {
+typedef struct Call {
   const Operator *op;
   bool in_place;  // The first result goes into the first argument.
   DType default_float;
@@ -80,6 +84,10 @@ typedef struct {
   const Argument *arguments;
   int schema_count, count;
   int blamed;  // If not zero, a late error names this composite in place of `op`.
+  // When a capture ends, `enclosing` is the call, if any, that is lowered around the captured
+  // graph. Only then does that call have a `body`.
+  const struct Call *enclosing;
+  const struct Fragment *body;
 } Call;
 
 // Of an ATen operator.

@@ -36,7 +36,7 @@ typedef struct {
   Shape stored;  // For a NEW result: its axes in memory order, without those of size 1.
 } FragmentResult;
 
-typedef struct {
+typedef struct Fragment {
   // Parameter i is the call's i-th tensor, and scalar i its i-th scalar. If the fragment can
   // fault, the last output is the fault code.
   Graph graph;

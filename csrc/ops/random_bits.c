@@ -79,11 +79,13 @@ int significant_bits(DType dtype) {
   }
 }
 
+Ref random_word(Source source) { return random_words(source).low; }
+
 Ref random_bits(Source source) { return joined(source.g, random_words(source)); }
 
 Ref unit_uniform(Source source, DType dtype) {
   Graph *g = source.g;
-  Ref bits = dtype == DTYPE_F64 ? random_bits(source) : random_words(source).low;
+  Ref bits = dtype == DTYPE_F64 ? random_bits(source) : random_word(source);
   int kept = significant_bits(dtype);
   bits = shifted(g, IR_SHIFT_RIGHT, bits, 8 * dtype_bytes(ir_dtype(g, bits)) - kept);
   return times(g, ir_convert(g, bits, source.wide), ldexp(1, -kept));

@@ -20,7 +20,8 @@ Source source_next(Source source);
 // Of a float type's significand.
 int significant_bits(DType dtype);
 
-// Uniform over uint64.
+// Uniform over uint32, and over uint64.
+Ref random_word(Source source);
 Ref random_bits(Source source);
 // In [0, 1), with so few bits that rounding to `dtype` cannot reach 1.
 Ref unit_uniform(Source source, DType dtype);

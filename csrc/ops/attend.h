@@ -1,0 +1,64 @@
+// Attention and its gradient, for the operators that are forms of it. Long sequences go tile by
+// tile with a running softmax, so no array holds all the scores, and tiles that nothing sees are
+// skipped.
+#pragma once
+
+#include "ops/lowering.h"
+
+// Some neighbouring queries or keys. The last span of a sequence overlaps the one before it.
+typedef struct {
+  Ref start;      // NO_NODE if this is the whole sequence.
+  Ref positions;  // int32.
+  Ref is_new;     // Whether no earlier span had that position.
+} Span;
+
+typedef struct {
+  Span rows, columns;
+} Tile;
+
+enum { MAX_SUMS = 7 };
+
+typedef struct Attention Attention;
+
+// Changes the scores. Its functions take and give [batch, heads, rows, columns] of a tile.
+typedef struct {
+  // For each of the keys, whether any of the queries may see it. Both are positions.
+  Ref (*visible_keys)(const Attention *a, Ref queries, Ref keys);
+  // Both may update `sums`, which pass from tile to tile.
+  Ref (*modify)(const Attention *a, Tile tile, Ref scores, Ref *sums);
+  Ref (*pull_back)(const Attention *a, Tile tile, Ref scores, Ref by_modified, Ref *sums);
+  const void *context;
+  Ref sums[MAX_SUMS];
+  int sum_count;
+} Modifier;
+
+struct Attention {
+  Lowering *l;
+  Ref queries, keys, values;  // [batch, heads, length, width]. Query heads may share a key head.
+  Ref scale;
+  bool is_causal;
+  // The rest may be absent.
+  Ref bias;  // Added to the scores. It has their four axes, or a size of 1 in their place.
+  Ref dropout, random_key;
+  Modifier *modifier;
+};
+
+// The statistics are [batch, heads, length]. A query that sees no key has -inf as `largest`, and
+// zeros as the rest.
+typedef struct {
+  Ref output, log_total, largest;
+} Attended;
+
+typedef struct {
+  Ref queries, keys, values, bias;
+} AttentionGradients;
+
+// Unlike ir_zeros, these are padded as `x` is even if they meet only its slices.
+static inline Ref zeros_like(Graph *g, Ref x) {
+  return ir_select(g, ir_constant(g, DTYPE_BOOL, number_integer(0)), x, ir_like(g, x, 0));
+}
+
+Attended attend(const Attention *a);
+// `by_log_total` may be absent. Neither has `largest`.
+AttentionGradients attend_backward(const Attention *a, Attended forward, Attended incoming,
+                                   bool wants_bias);
