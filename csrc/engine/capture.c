@@ -327,7 +327,15 @@ Status capture_end(Device *device, const Call *inputs, const Argument *results, 
   Graph settled = {0};
   graph_rewrite(&settled, g, settle_number, &(Settling){c->sources.items, is_exact}, NULL);
   TRY(fragment_finish(&fragment, &settled));
-  return device_add_fragment(device, inputs, &fragment, NULL);
+  if (!inputs->enclosing) {
+    return device_add_fragment(device, inputs, &fragment, NULL);
+  }
+  Call call = *inputs->enclosing;
+  call.body = &fragment;
+  Fragment whole;
+  Status status = fragment_lower(&call, &whole);
+  fragment_free(&fragment);
+  return status ? status : device_add_fragment(device, &call, &whole, NULL);
 }
 
 void capture_close(Device *device) {

@@ -12,6 +12,8 @@ _BRIDGES = {
     "torch._inductor.compile_fx": "inductor",
     "torch.autograd.profiler": "profiler",
     "safetensors": "safetensors",
+    "torch.nn.attention.flex_attention": "flex_attention",
+    "transformers.utils.import_utils": "transformers_flex",
 }
 
 
