@@ -1,6 +1,7 @@
 #include "ir/axes.h"
 
 #include "ir/collective.h"
+#include "ir/module.h"
 
 enum { NO_GROUP = 0 };
 
@@ -209,12 +210,17 @@ static void split_as(Axes *axes, Ref ref, const Padding *padding) {
   }
 }
 
+static bool calls_a_module(const Graph *g, const Node *node) {
+  node = node->opcode == IR_RESULT ? graph_node(g, graph_operands(g, node)[0]) : node;
+  return node->opcode == IR_CALL && node->attributes.slot != BARRIER_MODULE;
+}
+
 static void tie_node(Axes *axes, Ref ref, const Padding *const *paddings) {
   const Node *node = graph_node(axes->g, ref);
   const Attributes *a = &node->attributes;
   const Ref *operands = graph_operands(axes->g, node);
   int rank = node->shape.rank;
-  if (ir_is_collective(node->opcode) || node->opcode == IR_CALL || node->opcode == IR_RESULT) {
+  if (ir_is_collective(node->opcode) || calls_a_module(axes->g, node)) {
     keep_all_exact(axes, ref);
     return;
   }
@@ -265,6 +271,7 @@ static void tie_node(Axes *axes, Ref ref, const Padding *const *paddings) {
       }
       break;
     case IR_FINAL: tie(axes, ref, 0, operands[0], 0, rank); break;
+    case IR_RESULT: tie(axes, ref, 0, operands[1], 0, rank); break;
     case IR_FFT:
     case IR_INVERSE_FFT: keep_exact(axes, operands[0], rank - 1, 0); __attribute__((fallthrough));
     case IR_ARGTOP:

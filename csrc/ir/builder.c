@@ -419,11 +419,12 @@ Ref ir_call(Graph *g, int module, const Ref *arguments, int count) {
 
 Ref ir_result(Graph *g, Ref call, int index, Ref reused) {
   const Module *module = module_numbered(graph_node(g, call)->attributes.slot);
-  if (!call || index >= module->result_count) {
+  if (!call || (module ? index >= module->result_count : !reused)) {
     return graph_fail(g, STATUS_FAILED, "the module has no result %d", index);
   }
-  const ArrayType *type = &module->results[index];
-  Node node = {IR_RESULT, type->dtype, reused ? 2 : 1, .shape = type->shape,
+  ArrayType type =
+      module ? module->results[index] : (ArrayType){ir_dtype(g, reused), ir_shape(g, reused)};
+  Node node = {IR_RESULT, type.dtype, reused ? 2 : 1, .shape = type.shape,
                .attributes.slot = index};
   return graph_emit(g, node, (Ref[]){call, reused});
 }

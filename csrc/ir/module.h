@@ -19,6 +19,9 @@ typedef struct {
   int result_count;
 } Module;
 
+// Stands for XLA's optimisation barrier. Result i is argument i, so these alone may be padded.
+enum { BARRIER_MODULE = -1 };
+
 // Copies the module. Both calls are thread-safe.
 Status module_define(const Module *module, int *out_number);
 // NULL if there is none.

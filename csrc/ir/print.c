@@ -377,6 +377,14 @@ static void print_loop(Printer *p) {
   PRINT(")\n");
 }
 
+static void print_barrier(Printer *p) {
+  PRINT("  %%%d:%d = stablehlo.optimization_barrier ", p->ref, p->node->operand_count);
+  print_each(p, p->operands, p->node->operand_count, "", false);
+  PRINT(" : ");
+  print_each(p, p->operands, p->node->operand_count, NULL, true);
+  PRINT("\n");
+}
+
 static void print_module_call(Printer *p) {
   const Module *module = module_numbered(p->node->attributes.slot);
   PRINT("  %%%d:%d = func.call @%s(", p->ref, module->result_count, module->entry);
@@ -395,7 +403,7 @@ static void print_called_modules(Printer *p) {
   VECTOR(int) printed = {0};
   for (Ref ref = 1; ref < graph_end(p->g); ref++) {
     const Node *node = graph_node(p->g, ref);
-    bool is_new = node->opcode == IR_CALL;
+    bool is_new = node->opcode == IR_CALL && node->attributes.slot != BARRIER_MODULE;
     for (size_t i = 0; is_new && i < printed.count; i++) {
       is_new = printed.items[i] != node->attributes.slot;
     }
@@ -419,7 +427,7 @@ static void print_node(Printer *p) {
     case IR_PARAMETER:
     case IR_CARRY: break;
     case IR_REPEAT: print_loop(p); break;
-    case IR_CALL: print_module_call(p); break;
+    case IR_CALL: (a->slot == BARRIER_MODULE ? print_barrier : print_module_call)(p); break;
     case IR_FINAL:
     case IR_RESULT:
       PRINT("  %%%d = stablehlo.reshape %%%d#%d : (%s) -> %s\n", p->ref,

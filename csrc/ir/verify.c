@@ -132,7 +132,7 @@ static bool structure_fits(const Graph *g, const Node *node, const Ref *operands
     case IR_CONCATENATE: return concatenation_fits(g, node, operands);
     case IR_DOT: return dot_fits(node, x, second);
     case IR_RAGGED_DOT: return ragged_dot_fits(node, x, second, third);
-    case IR_CALL: return module_numbered(a->slot);
+    case IR_CALL: return a->slot == BARRIER_MODULE || module_numbered(a->slot);
     case IR_CONVOLVE: return convolution_fits(x, second, &a->sliding);
     case IR_FFT: return transform_fits(x, node);
     case IR_INVERSE_FFT: return transform_fits(node, x);

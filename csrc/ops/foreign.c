@@ -9,7 +9,7 @@ static void lower_module_call(Lowering *l) {
   Graph *g = l->g;
   int count = list_count(l, INPUTS);
   Ref *inputs = graph_scratch(g, count, sizeof *inputs);
-  if (require(l, list_count(l, REUSES) <= MAX_RESULTS)) {
+  if (!g->status) {
     for (int i = 0; i < count; i++) {
       int position = list_item(l, INPUTS, i);
       inputs[i] = operand(l, position, argument(l, position)->dtype);
