@@ -17,8 +17,9 @@ Each model type in Transformers' Auto mappings is built once, from a shrunken co
 random weights, and with a head that generates if it has one. Its outputs and gradients at three
 lengths, with a padding mask, must be within 0.1% of the CPU's largest value in that tensor. For a
 gradient, that value is at least a hundredth of the largest in any. Four greedy tokens must be the
-same. *Compiled* is `torch.compile(dynamic=True)`. A type is *left out* if it cannot be shrunk or
-fails on the CPU, and *out of time* after 200 seconds.
+same. *Compiled* is `torch.compile(dynamic=True)`, with inputs of one size, such as images, marked
+static. A type is *left out* if it cannot be shrunk or fails on the CPU, and *out of time* after five
+minutes of CPU time. Types run in a fixed random order, so a run that stops early is a fair sample.
 """
 PIPELINES = """\
 Each has tiny random weights, and embeddings in place of its text encoders. It must draw the CPU's
@@ -129,5 +130,11 @@ def page(names, pipelines, outcomes):
             ),
             "## Left out\n",
             listing(sorted(eager.keys() - ran.keys())),
+            "These are left out only when compiled, which fails on the CPU too:\n",
+            listing(
+                name
+                for name in sorted(ran)
+                if outcomes["compiled"].get(name, {}).get("verdict") == "left out"
+            ),
         ]
     )

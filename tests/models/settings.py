@@ -23,7 +23,8 @@ EFFICIENTNET = {
 COMPASS = {"rope_parameters": {"full_attention": SECTIONS}}
 HUNYUAN = {"head_dim": 16, "rope_parameters": ROPE | {"mrope_section": [2, 2, 2, 2]}}
 QWEN4 = {
-    "indexer_n_heads": 2,
+    # With few heads, many scores are zero, and each device's topk breaks such ties its own way.
+    "indexer_n_heads": 32,
     "indexer_kv_heads": 1,
     "indexer_head_dim": 16,
     "indexer_budget": 4,
@@ -108,6 +109,8 @@ SETTINGS = {
     },
     "mimi_decoder": FILTERS,
     "moonshine_streaming": {"num_key_value_heads": 4},
+    # At another width it has layers that `to` does not move.
+    "oneformer": {"conv_dim": 64},
     "pe_audio_video": within("audio_video_config/video_config/vision_config", SMALL_VIT),
     "pe_video": within("video_config/vision_config", SMALL_VIT),
     "pe_video_encoder": within("vision_config", SMALL_VIT),
