@@ -57,8 +57,9 @@ def outcomes(source, device, every, only=None):
     job.write_text(json.dumps({"every": every, "only": only}))
     log.write_text("")
     files = sorted({test.partition("::")[0] for test in only}) if only else ["tests"]
+    inherited = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
     plugin = {
-        "PYTHONPATH": str(Path(__file__).resolve().parent),
+        "PYTHONPATH": os.pathsep.join([str(Path(__file__).resolve().parent), *inherited]),
         "UPSTREAM_JOB": str(job),
         "UPSTREAM_LOG": str(log),
     }

@@ -3,16 +3,16 @@
 import collections
 import textwrap
 
-import diffusers
-import torch
-import transformers
+from models import architectures, pipelines, records
 
 INTRODUCTION = """\
 # Models
 
-`make sweep-models` writes this page. It ran on the `{platform}` platform, with PyTorch {torch},
-Transformers {transformers} and Diffusers {diffusers}.
+`make sweep-models` writes this page from each type's latest outcome, which `tests/models/outcomes`
+keeps. `MODES=compiled` runs one mode, and `RESUME=1` only what has no outcome. So an outcome can be
+older than the code.
 
+{setups}
 Each model type in Transformers' Auto mappings is built once, from a shrunken configuration with
 random weights, and with a head that generates if it has one. Its outputs and gradients at three
 lengths, with a padding mask, must be within 0.1% of the CPU's largest value in that tensor. For a
@@ -51,13 +51,38 @@ def summary(names, mode, outcomes):
     )
 
 
-def page(names, pipelines, outcomes):
+def setups(kept):
+    modes = collections.defaultdict(list)
+    for mode, record in kept.items():
+        modes[record.setup].append(mode)
+    return "".join(
+        textwrap.fill(f"{' and '.join(each).capitalize()} code ran on {setup}.", 100) + "\n"
+        for setup, each in modes.items()
+    )
+
+
+def coverage(mode, ran):
+    """Nothing, unless the inputs of every type are on record."""
+    if not ran or not all("inputs" in each for each in ran):
+        return []
+    inputs = collections.Counter(" and ".join(each["inputs"]).replace("_", " ") for each in ran)
+    generating = sum(each["generates"] for each in ran)
+    return [
+        f"Of the {len(ran)} right in {mode} code, {generating} generate. Their inputs were:\n",
+        listing(f"{kinds} ({count})" for kinds, count in inputs.most_common()),
+    ]
+
+
+def page():
+    names = architectures.NAMES
+    kept = {mode: records.load(mode) for mode in records.MODES}
+    outcomes = {mode: record.outcomes for mode, record in kept.items()}
+    right = {
+        mode: [each[name] for name in names if each.get(name, {}).get("verdict") == "right"]
+        for mode, each in outcomes.items()
+    }
     eager = {name: each for name, each in outcomes["eager"].items() if name in names}
     ran = {name: each for name, each in eager.items() if each["verdict"] != "left out"}
-    inputs = collections.Counter(
-        " and ".join(each["inputs"]).replace("_", " ") for each in ran.values() if "inputs" in each
-    )
-    generating = sum(each.get("generates", False) for each in ran.values())
     wrong = [
         (name, mode, " ".join(f"{each['verdict']}: {each['why']}".split())[:90].replace("|", "/"))
         for mode in outcomes
@@ -69,13 +94,9 @@ def page(names, pipelines, outcomes):
         for name, each in outcomes[mode].items():
             for operator in each.get("on the host", ()):
                 on_host[f"`{operator}`"][name] = None
-    versions = {
-        library.__name__: library.__version__.split("+")[0]
-        for library in (torch, transformers, diffusers)
-    }
     return "\n".join(
         [
-            INTRODUCTION.format(platform=torch.tpu.platform(), **versions),
+            INTRODUCTION.format(setups=setups(kept)),
             table(
                 (
                     f"{len(names)} types",
@@ -88,8 +109,7 @@ def page(names, pipelines, outcomes):
                 ),
                 *(summary(names, mode, outcomes[mode]) for mode in outcomes),
             ),
-            f"{generating} of them generate. Their inputs were:\n",
-            listing(f"{kinds} ({count})" for kinds, count in inputs.most_common()),
+            *(text for mode in right for text in coverage(mode, right[mode])),
             "These are checked without gradients, which fail on the CPU in evaluation mode:\n",
             listing(name for name, each in ran.items() if not each.get("has gradients", True)),
             "## Wrong or out of time\n",
@@ -125,7 +145,7 @@ def page(names, pipelines, outcomes):
                             for mode in outcomes
                         ),
                     )
-                    for name in pipelines
+                    for name in pipelines.MAKERS
                 ),
             ),
             "## Left out\n",

@@ -16,10 +16,9 @@ from pathlib import Path
 
 import torch
 
-from models import architectures, pipelines, report
+from models import architectures, pipelines, records, report
 
 FOLDER = Path("build/sweep-models")
-MODES = ("eager", "compiled")
 # In CPU time, so that a busy machine changes no verdict. A process that hangs uses none.
 SECONDS_TO_SHRINK, SECONDS_TO_COMPARE, SECONDS_TO_HANG = 30, 300, 3600
 SHARED_MODULES = """
@@ -112,21 +111,28 @@ def path_for(name, mode):
 
 
 def record(name, mode, outcome):
-    path = path_for(name, mode)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(outcome | {"name": name}))
-    path.with_suffix(".py").unlink(missing_ok=True)
+    script = path_for(name, mode).with_suffix(".py")
+    script.unlink(missing_ok=True)
     if outcome["verdict"] in ("wrong", "out of time"):
-        write_reproduction(path.with_suffix(".py"), name, mode)
+        write_reproduction(script, name, mode)
     why = " ".join(outcome.get("why", "").split())[:160]
     print(f"{name}, {mode}: {outcome['verdict']} in {outcome.get('seconds')} s {why}", flush=True)
+    lasting = {key: each for key, each in outcome.items() if key not in ("trace", "seconds")}
+    records.add(mode, name, lasting | ({"why": why} if why else {}))
 
 
 def sweep_one(name, mode):
-    eager = path_for(name, "eager")
-    known = json.loads(eager.read_text()) if mode != "eager" and eager.exists() else {}
+    known = records.current("eager").get(name, {}) if mode != "eager" else {}
     outcome = known if known.get("verdict") == "left out" else outcome_of(name, mode)
-    record(name, mode, outcome | {"seconds": round(time.process_time())})
+    path_for(name, mode).write_text(json.dumps(outcome | {"seconds": round(time.process_time())}))
+
+
+def outcome_at_exit(code, case):
+    if code == -signal.SIGPROF:
+        return {"verdict": "out of time", "why": f"over {SECONDS_TO_COMPARE} s"}
+    if code:
+        return {"verdict": "wrong", "why": f"it exited with {code}"}
+    return json.loads(path_for(*case).read_text())
 
 
 def sweep(cases, jobs):
@@ -135,16 +141,14 @@ def sweep(cases, jobs):
     while cases or running:
         while cases and len(running) < jobs:
             case = cases.pop(0)
+            path_for(*case).parent.mkdir(parents=True, exist_ok=True)
             process = multiprocessing.get_context("fork").Process(target=sweep_one, args=case)
             process.start()
             running[process.sentinel] = process, case
         for sentinel in multiprocessing.connection.wait(running):
             process, case = running.pop(sentinel)
             process.join()
-            if process.exitcode == -signal.SIGPROF:
-                record(*case, {"verdict": "out of time", "why": f"over {SECONDS_TO_COMPARE} s"})
-            elif process.exitcode:
-                record(*case, {"verdict": "wrong", "why": f"it exited with {process.exitcode}"})
+            record(*case, outcome_at_exit(process.exitcode, case))
 
 
 def prepare_to_fork():
@@ -161,28 +165,22 @@ def main():
     everything = [*pipelines.MAKERS, *shuffled]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="only names that match this")
-    parser.add_argument("--modes", nargs="*", choices=MODES, default=MODES)
+    parser.add_argument("--modes", nargs="*", choices=records.MODES, default=records.MODES)
     parser.add_argument("--resume", action="store_true", help="skip what has an outcome")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
+    done = {mode: records.current(mode) if options.resume else {} for mode in options.modes}
     wanted = [
         (name, mode)
         for mode in options.modes
         for name in everything
-        if re.search(options.pattern, name)
-        and not (options.resume and path_for(name, mode).exists())
+        if re.search(options.pattern, name) and name not in done[mode]
     ]
     prepare_to_fork()
-    sweep(wanted, options.jobs)
-    outcomes = {
-        mode: {
-            name: json.loads(path_for(name, mode).read_text())
-            for name in everything
-            if path_for(name, mode).exists()
-        }
-        for mode in MODES
-    }
-    Path("docs/models.md").write_text(report.page(architectures.NAMES, pipelines.MAKERS, outcomes))
+    try:
+        sweep(wanted, options.jobs)
+    finally:
+        Path("docs/models.md").write_text(report.page())
 
 
 if __name__ == "__main__":
