@@ -65,7 +65,7 @@ def test_default_adam_keeps_its_steps_on_the_host_and_marks_its_writes():
         loss.backward()
 
 
-def test_more_parameters_of_the_same_shapes_compile_nothing():
+def test_few_small_parameters_take_one_launch_and_more_of_many_compile_nothing():
     def step(layers):
         shapes = [(3, 7), (7,), (7, 2, 3)] * layers
         parameters = [torch.ones(shape).to("tpu").requires_grad_() for shape in shapes]
@@ -81,7 +81,8 @@ def test_more_parameters_of_the_same_shapes_compile_nothing():
             }
         with counting() as grown:
             optimizer.step()
-        return programs(grown)
+        return grown
 
-    assert step(layers=12) > 0
-    assert step(layers=60) == 0
+    assert step(layers=3)["launches"] == 1
+    assert programs(step(layers=24)) > 0
+    assert programs(step(layers=60)) == 0

@@ -187,10 +187,16 @@ class PerItemKernel final : public Kernel {
     std::ranges::sort(order, [&](size_t a, size_t b) {
       return comes_first(a, b) || (!comes_first(b, a) && a < b);
     });
+    int64_t elements = 0;
+    for (size_t item = 0; item < count; item++) {
+      elements += leader(item).numel();
+    }
+    const bool is_small = count <= kItemsOfSmallCall && elements <= kElementsOfSmallCall;
     for (size_t place = 0, fused = 0; place < count; place++) {
       const size_t item = order[place];
       // A program takes a few items of one shape, so a deeper model compiles no more of them.
-      if (place == 0 || ++fused == kItemsFused || comes_first(order[place - 1], item)) {
+      if (place == 0 ||
+          (!is_small && (++fused == kItemsFused || comes_first(order[place - 1], item)))) {
         cut_tape_of(leader(item));
         fused = 0;
       }
@@ -216,6 +222,9 @@ class PerItemKernel final : public Kernel {
 
  private:
   static constexpr size_t kItemsFused = 4;
+  // Such a call is one program, since more launches would cost more than its arithmetic.
+  static constexpr size_t kItemsOfSmallCall = 64;
+  static constexpr int64_t kElementsOfSmallCall = 1 << 18;
 
   static void cut_tape_of(const at::Tensor &tensor) {
     if (tensor.device().type() == kTpu) {
