@@ -300,19 +300,25 @@ def test_dynamic_sizes_go_through_the_padding_pass(layers, is_marked):
         assert length < 39 or programs(grown) == 0
 
 
-def test_a_large_dynamic_graph_is_captured_at_sizes_that_hold_steady():
+def test_a_large_dynamic_graph_is_captured_at_steady_or_frequent_sizes():
     def function(x):
         for _ in range(65):
             x = x.sin() + x.mean() / 99
         return x
 
-    compiled, captures = torch.compile(function, fullgraph=True, dynamic=True), []
-    for length in (5, 6, 6, 7, 7, 7, 5, 7):
+    def call(length):
         x = torch.rand(length)
         with counting() as grown:
             assert_same(compiled(x.to("tpu")), function(x))
-        captures.append(grown["traces"])
-    assert captures == [0, 0, 0, 0, 0, 1, 0, 0] and grown["launches"] == 1
+        return grown["traces"], grown["launches"] == 1
+
+    compiled = torch.compile(function, fullgraph=True, dynamic=True)
+    assert [call(length)[0] for length in (5, 6, 6, 7, 7, 7, 5)] == [0, 0, 0, 0, 0, 1, 0]
+    assert [call(length)[0] for length in (3, 4) * 8] == [0] * 14 + [1, 1]
+    # So many signatures overflow the engine's caches.
+    for length in range(1, 9000):
+        torch.empty(length, device="tpu").neg()
+    assert [call(length) for length in (3, 7, 4)] == [(0, True)] * 3
 
 
 def test_a_float_that_becomes_a_constant_is_guarded_and_traced_once():

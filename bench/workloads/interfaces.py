@@ -3,6 +3,7 @@
 import itertools
 import tempfile
 import time
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
@@ -15,34 +16,52 @@ from workloads.common import SMOLLM, STORY, greedy, load, story_ids
 CALLS = 200
 
 
-def call_cost(device: Device, arguments: int) -> Figures:
-    def total(*tensors: torch.Tensor) -> torch.Tensor:
-        return torch.stack(tensors).sum(0).tanh()
+def stack_up(*tensors: torch.Tensor) -> torch.Tensor:
+    return torch.stack(tensors).sum(0).tanh()
 
-    def microseconds(call: partial[object]) -> float:
+
+def chain(x: torch.Tensor, other: torch.Tensor, operators: int) -> torch.Tensor:
+    for _ in range(operators // 2):
+        x = (x + other).tanh()
+    return x
+
+
+def call_cost(
+    device: Device,
+    function: Callable[..., torch.Tensor],
+    arguments: int,
+    lengths: Sequence[int] = (4,),
+) -> Figures:
+    """Calls take the lengths in turn."""
+
+    def microseconds(call: Callable[..., torch.Tensor]) -> float:
         def repeat() -> None:
-            for _ in range(CALLS):
-                call()
-            total(tensors[0]).cpu()
+            for tensors in itertools.islice(itertools.cycle(batches), CALLS):
+                result = call(*tensors)
+            result.cpu()
 
         return warm_milliseconds(repeat, warm_up=3, repeats=15) / CALLS * 1e3
 
-    tensors = [torch.rand(4).to(device.name) for _ in range(arguments)]
-    figures = {"µs a call": microseconds(partial(device.prepare(total), *tensors))}
+    batches = [[torch.rand(n).to(device.name) for _ in range(arguments)] for n in lengths]
+    figures = {"µs a call": microseconds(device.prepare(function))}
     if device.compiles and device.name == "tpu":
         from torch.fx.experimental.proxy_tensor import make_fx
 
         from torch_tpu import _journal
         from torch_tpu._compile import compile_aten_graph
 
-        graph = make_fx(lambda *given: [total(*given)], tracing_mode="fake")(*tensors)
-        run = compile_aten_graph(graph, tensors)
-        direct = microseconds(partial(lambda: run(tensors.copy())))
+        figures["µs with Dynamo and no backend"] = microseconds(
+            torch.compile(function, backend="eager")
+        )
+        mode = "symbolic" if len(lengths) > 1 else "fake"
+        graph = make_fx(lambda *given: [function(*given)], tracing_mode=mode)(*batches[0])
+        run = compile_aten_graph(graph, batches[0])
+        direct = microseconds(lambda *given: run(list(given))[0])
         with _journal.listening(_journal.Level.TIMES) as events:
-            microseconds(partial(lambda: run(tensors.copy())))
+            microseconds(lambda *given: run(list(given))[0])
         launches = (event["nanoseconds"] for event in events if event["kind"] == "launch")
-        figures["µs of that in the plugin's launch"] = launch = median_after(0, launches) / 1e3
-        figures["µs of that in our backend"] = direct - launch
+        figures["as one program, µs in the launch"] = launch = median_after(0, launches) / 1e3
+        figures["as one program, µs in our backend"] = direct - launch
     return figures
 
 
@@ -95,8 +114,14 @@ def diffusion_pipeline(device: Device) -> Figures:
 
 
 WORKLOADS = {
-    "A call with 3 tensors": partial(call_cost, arguments=3),
-    "A call with 300 tensors": partial(call_cost, arguments=300),
+    "A call with 3 tensors": partial(call_cost, function=stack_up, arguments=3),
+    "A call with 300 tensors": partial(call_cost, function=stack_up, arguments=300),
+    "A call of 64 operators": partial(
+        call_cost, function=partial(chain, operators=64), arguments=2
+    ),
+    "A call of 400 operators, at four lengths": partial(
+        call_cost, function=partial(chain, operators=400), arguments=2, lengths=(5, 6, 7, 8)
+    ),
     "Text pipeline": text_pipeline,
     "Trainer step, ragged": partial(trainer, uses_lora=False),
     "Trainer step with LoRA, ragged": partial(trainer, uses_lora=True),

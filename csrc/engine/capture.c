@@ -304,7 +304,8 @@ Status capture_end(Device *device, const Call *inputs, const Argument *results, 
                        .tensor_count = c->tensor_count,
                        .can_fault = c->can_fault,
                        .is_joined = true,
-                       .exact_region = is_exact ? region : 0,
+                       .is_exact = is_exact,
+                       .region = region,
                        .results = graph_scratch(g, inputs->count + 2 * (size_t)result_count,
                                                 sizeof(FragmentResult))};
   for (int i = 0; i < result_count && !g->status; i++) {

@@ -77,7 +77,7 @@ Status device_add_fragment(Device *device, const Call *call, Fragment *fragment,
   kept = is_new ? table_insert(&device->fragments, &device->key, fragment, sizeof *fragment) : kept;
   if (!is_new || !kept) {
     fragment_free(fragment);
-  } else if (!kept->exact_region) {
+  } else if (!kept->region) {
     device->fragment_nodes += weight_of(kept);
   }
   if (out_kept) {
@@ -94,8 +94,8 @@ typedef struct {
 static bool unpin(void *record, void *context) {
   Fragment *fragment = record;
   const Forgetting *forgetting = context;
-  if (fragment->exact_region == forgetting->region) {
-    fragment->exact_region = 0;
+  if (fragment->region == forgetting->region) {
+    fragment->region = 0;
     forgetting->device->fragment_nodes += weight_of(fragment);
   }
   return false;
@@ -108,7 +108,7 @@ void device_forget_region(Device *device, int64_t region) {
 static bool free_fragment_unless_needed(void *record, void *context) {
   Fragment *fragment = record;
   Device *device = context;
-  bool is_needed = fragment->exact_region != 0;
+  bool is_needed = fragment->region != 0;
   for (size_t i = 0; i < device->tape.entries.count && !is_needed; i++) {
     is_needed = device->tape.entries.items[i].fragment == fragment;
   }

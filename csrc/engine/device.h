@@ -61,7 +61,7 @@ Status device_check_room(Device *device, const char *what, int64_t bytes);
 // Keeps the fragment under the call's signature, or frees it. `out_kept` may be NULL.
 Status device_add_fragment(Device *device, const Call *call, Fragment *fragment,
                            const Fragment **out_kept);
-// Lets a trim drop that region's exact fragments.
+// Lets a trim drop that region's fragments.
 void device_forget_region(Device *device, int64_t region);
 // Once a cache has passed its bound, drops what the tape does not need. May pause.
 Status device_trim_caches(Device *device);

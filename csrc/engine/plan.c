@@ -122,7 +122,7 @@ static Cause cause_of(const Device *device, const Segment *segment, size_t known
   while (blamed < segment->span.entries && !entries[blamed].is_novel) {
     blamed++;
   }
-  bool is_exact = entries->fragment && entries->fragment->exact_region;
+  bool is_exact = entries->fragment && entries->fragment->is_exact;
   return (Cause){entries[blamed < segment->span.entries ? blamed : 0].origin,
                  !is_exact && device->histories.count == known_structures};
 }

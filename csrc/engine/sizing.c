@@ -325,7 +325,7 @@ static void pad_nothing(Axes *axes) {
 
 Status sizing_decide(Device *device, const Segment *segment, Axes *axes) {
   const Fragment *first = device->tape.entries.items[device->tape.cut.entries].fragment;
-  if (first && first->exact_region) {
+  if (first && first->is_exact) {
     pad_nothing(axes);
     return NULL;
   }

@@ -46,8 +46,9 @@ typedef struct Fragment {
   bool can_fault, writes;
   // A captured graph takes the fault code so far as a parameter, and guards its own writes.
   bool is_joined;
-  int64_t exact_region;  // If not zero, it is never padded, and is kept until that region is gone.
-  int copied_tensor;     // If the one result is just this tensor's elements. Otherwise -1.
+  bool is_exact;      // It is never padded.
+  int64_t region;     // If not zero, it is kept until that region is forgotten.
+  int copied_tensor;  // If the one result is just this tensor's elements. Otherwise -1.
   int result_count;
   FragmentResult *results;
   VECTOR(Bounds) bounds;

@@ -18,7 +18,7 @@ from torch_tpu._compile.splitting import split_into_regions
 
 # Compiles always run in the background and are cached, and buckets are chosen by the padding pass.
 _SETTLED_OPTIONS = {"async_compile", "serializable", "num_dynamic_buckets", "bucket_size"}
-# Up to this many nodes cost less on the tape than AOTAutograd's wrappers and a launch would.
+# Up to this many operators cost less on the tape than AOTAutograd's wrappers and a launch would.
 _TINY_GRAPH = 16
 
 
@@ -33,7 +33,7 @@ def _check(mode: str | None, options: Mapping[str, object]) -> None:
 
 def _is_tiny(module: GraphModule, inputs: Sequence[object]) -> bool:
     """A Python function or a tensor subclass may hide any amount of work in one node."""
-    nodes = module.graph.nodes
+    nodes = [node for node in module.graph.nodes if node.op not in ("placeholder", "output")]
     return (
         len(nodes) <= _TINY_GRAPH
         and all(isinstance(node.target, (str, types.BuiltinFunctionType)) for node in nodes)
