@@ -134,8 +134,8 @@ sweep-ops: $(VENV)/installed
 	python tests/sweep_report.py
 
 sweep-models: $(VENV)/installed $(VENV)/sweep-tools
-	HF_HUB_OFFLINE=1 TORCH_TPU_CACHE_DIR=build/sweep-models/cache PYTHONPATH=tests \
-	  python -m models.sweep $(RESUME:%=--resume) -- "$$WORK"
+	HF_HUB_OFFLINE=1 TORCH_TPU_CACHE_DIR=build/sweep-models/cache PYTHONPATH=tests:$(VISION) \
+	  python -m models.sweep $(MODES:%=--modes=%) $(RESUME:%=--resume) -- "$$WORK"
 
 check-install: $(VENV)/tools
 	PYTHON=$(PYTHON) CPU_INDEX="$(CPU_INDEX)" bash tests/check_install.sh

@@ -66,7 +66,8 @@ def test_chips_may_be_chosen_after_the_import(tmp_path):
         print(torch.tpu.device_count(), torch.accelerator.device_count())
         x = torch.ones(1, device="tpu:1", requires_grad=True)
         (x * 2).backward()
-        del os.environ["TPU_VISIBLE_DEVICES"], os.environ["TPU_VISIBLE_CHIPS"]
+        assert os.environ.pop("TPU_VISIBLE_DEVICES") == " 2, 3"
+        assert "TPU_VISIBLE_CHIPS" not in os.environ, "a child would inherit it"
         print(x.grad.item(), torch.tpu.device_count())
     """
     user = {
@@ -107,16 +108,16 @@ def test_bad_variables_are_named(variables, message, root):
     machine.build(root, release=None)
     os.environ.update(variables)
     with pytest.raises(RuntimeError, match=message):
-        _libtpu.prepare()
+        _libtpu.prepared().__enter__()
 
 
 @pytest.mark.parametrize("pci_id", _hardware._CHIPS)
 def test_one_device_of_each_chip(pci_id, root):
     machine.build(root, pci_id, release=None)
     os.environ["TPU_VISIBLE_CHIPS"] = "3"
-    _libtpu.prepare()
     parts = 4 if pci_id in (machine.V7, "0x0083") else 3
-    assert os.environ["TPU_CHIPS_PER_PROCESS_BOUNDS"].split(",") == ["1"] * parts
+    with _libtpu.prepared():
+        assert os.environ["TPU_CHIPS_PER_PROCESS_BOUNDS"].split(",") == ["1"] * parts
 
 
 def test_device_files_that_are_missing_or_forbidden(root, monkeypatch):
@@ -125,10 +126,10 @@ def test_device_files_that_are_missing_or_forbidden(root, monkeypatch):
     assert [device.file.name for device in _hardware.tpu_devices()] == ["1"]
     monkeypatch.setattr(os, "access", lambda *_: False)  # The tests may run as root.
     with pytest.raises(RuntimeError, match=r"may not open .*vfio/1: sudo chmod"):
-        _libtpu.prepare()
+        _libtpu.prepared().__enter__()
     (root / "dev/vfio/1").unlink()
     with pytest.raises(RuntimeError, match="--device"):
-        _libtpu.prepare()
+        _libtpu.prepared().__enter__()
 
 
 @pytest.mark.parametrize(

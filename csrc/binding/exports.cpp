@@ -51,8 +51,42 @@ void register_kernels() {
   register_recurrent_networks(*aten);
 }
 
+bool put_in_store(const char *key, size_t key_size, const char *value, size_t value_size) {
+  try {
+    const auto *bytes = reinterpret_cast<const uint8_t *>(value);
+    call_python("put_in_store", {std::vector<int64_t>(key, key + key_size),
+                                 std::vector<int64_t>(bytes, bytes + value_size)});
+    return true;
+  } catch (const std::exception &) {
+    return false;
+  }
+}
+
+bool get_from_store(const char *key, size_t key_size, int milliseconds, char **out_value,
+                    size_t *out_size) {
+  try {
+    const std::vector<int64_t> value =
+        call_python("get_from_store", {std::vector<int64_t>(key, key + key_size), milliseconds})
+            .toIntVector();
+    *out_size = value.size();
+    *out_value = static_cast<char *>(malloc(value.size() + 1));
+    return *out_value != nullptr && std::ranges::copy(value, *out_value).out != nullptr;
+  } catch (const std::exception &) {
+    return false;
+  }
+}
+
+// `membership` is the rank, the number of ranks and the own device, or empty.
+Cluster cluster_of(const std::vector<int64_t> &membership) {
+  const std::vector<int> numbers(membership.begin(), membership.end());
+  return numbers.empty()
+             ? Cluster{}
+             : Cluster{numbers.at(0), numbers.at(1), numbers.at(2), put_in_store, get_from_store};
+}
+
 void start(int64_t platform, const std::string &plugin_path, const std::string &cache_folder,
-           int64_t cache_bytes, bool forbids_host_fallback, const std::string &decomposed_names) {
+           int64_t cache_bytes, bool forbids_host_fallback, const std::string &decomposed_names,
+           int64_t name_count, int64_t owned_count, const std::vector<int64_t> &membership) {
   [[maybe_unused]] static const torch::Library *const listed = [&] {
     torch::Library *aten = library("aten", c10::DispatchKey::PrivateUse1);
     register_listed_kernels(*aten, decomposed_names.c_str());
@@ -61,11 +95,13 @@ void start(int64_t platform, const std::string &plugin_path, const std::string &
   forbid_host_fallback(forbids_host_fallback);
   const EngineOptions options = {static_cast<Platform>(platform),
                                  plugin_path.c_str(),
-                                 device_count(),
+                                 static_cast<int>(name_count),
                                  cache_folder.empty() ? nullptr : cache_folder.c_str(),
                                  cache_bytes,
                                  should_stop,
-                                 locate};
+                                 locate,
+                                 static_cast<int>(owned_count),
+                                 cluster_of(membership)};
   check(engine_start(&options));
   settle_device_count(options.device_count);
 }
@@ -87,6 +123,7 @@ void register_operators() {
   own->def("start", start);
   register_regions(*own);
   register_own_kernels(*own);
+  register_process_group(*own);
   own->def("raise_late_errors", [](int64_t index) {
     if (engine_is_started()) {
       check(engine_check(narrow(index)));

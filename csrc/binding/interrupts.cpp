@@ -10,6 +10,7 @@
 #include <exception>
 #include <utility>
 
+#include "binding/channel.h"
 #include "binding/python.h"
 
 namespace torch_tpu {
@@ -62,14 +63,14 @@ void note_interrupt_handled() { is_interrupt_unhandled = false; }
 
 int locate() {
   try {
-    return static_cast<int>(call_python("current_origin"));
+    return static_cast<int>(call_python("current_origin").toOptional<int64_t>().value_or(0));
   } catch (const std::exception &) {
     interruption = std::current_exception();
     return -1;
   }
 }
 
-bool should_stop() {
+bool is_interrupted() {
   if (interruption) {
     return true;
   }
@@ -87,6 +88,15 @@ bool should_stop() {
     interruption = std::current_exception();
     return true;
   }
+}
+
+bool should_stop(int device) {
+  try {
+    watch_stalled_collective(device);
+  } catch (const std::exception &) {
+    interruption = std::current_exception();
+  }
+  return is_interrupted();
 }
 
 void rethrow_interruption() { std::rethrow_exception(std::exchange(interruption, nullptr)); }

@@ -14,8 +14,10 @@ void watch_signals(pthread_t main_thread);
 void watch_for_interrupts_in_backward(SignalTripper trip, int receipt);
 void note_interrupt_handled();
 
-// The core's should_stop. It keeps what a handler raised for rethrow_interruption.
-bool should_stop();
+// Lets the handlers run, and keeps what one raised for rethrow_interruption.
+bool is_interrupted();
+// The core's should_stop: the same, or the device is waiting for a collective that has failed.
+bool should_stop(int device);
 // The core's locate, in which a handler may raise too.
 int locate();
 [[noreturn]] void rethrow_interruption();

@@ -16,6 +16,8 @@ void register_mask_kernels(torch::Library &aten);
 void register_counting_kernels(torch::Library &aten);
 // The operators in `torch_tpu::` that capture and run the regions of compiled graphs.
 void register_regions(torch::Library &own);
+// Those that create a `tpu_dist` process group and mark its lockstep regions.
+void register_process_group(torch::Library &own);
 void register_autocast(torch::Library &aten);
 void register_attention();
 // These replace composite operators, so autograd needs them too.

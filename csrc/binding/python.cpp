@@ -9,14 +9,14 @@ std::atomic<bool> is_exiting = false;
 
 }  // namespace
 
-int64_t call_python(const char *name) {
+c10::IValue call_python(const char *name, std::vector<c10::IValue> arguments) {
   const auto op = c10::Dispatcher::singleton().findSchema({std::string("torch_tpu::") + name, ""});
-  torch::jit::Stack stack;
   // PyTorch's own exit handler may have removed it.
-  if (op && !is_exiting) {
-    op->redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
+  if (!op || is_exiting) {
+    return {};
   }
-  return !stack.empty() && stack[0].isInt() ? stack[0].toInt() : 0;
+  op->redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &arguments);
+  return arguments.empty() ? c10::IValue() : arguments[0];
 }
 
 void stop_calling_python() { is_exiting = true; }

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "engine/engine.h"
+#include "engine/sharing.h"
 #include "engine/waiting.h"
 #include "pjrt/host.h"
 
@@ -49,15 +50,21 @@ static Status compile(const BuildOrder *order, Executable **out_executable) {
   return NULL;
 }
 
+static Status load_or_compile(const BuildOrder *order, Executable **out_executable) {
+  journal_set_origin(order->cause.origin);
+  int64_t began = journal_begin();
+  bool is_loaded = order->disk_cache && load_from_disk(order, out_executable);
+  engine_count(COUNTER_DISK_CACHE_HITS, is_loaded);
+  TRY(is_loaded ? NULL : compile(order, out_executable));
+  journal_add(began, is_loaded ? "load" : "compile", order->cause.is_variant ? "variant" : "", 0);
+  return NULL;
+}
+
 static Status make_executable(Build *build) {
+  const BuildOrder *order = &build->order;
   if (!build->executable) {
-    journal_set_origin(build->order.cause.origin);
-    int64_t began = journal_begin();
-    bool is_loaded = build->order.disk_cache && load_from_disk(&build->order, &build->executable);
-    engine_count(COUNTER_DISK_CACHE_HITS, is_loaded);
-    TRY(is_loaded ? NULL : compile(&build->order, &build->executable));
-    journal_add(began, is_loaded ? "load" : "compile",
-                build->order.cause.is_variant ? "variant" : "", 0);
+    TRY(order->settings.team ? sharing_acquire(order, load_or_compile, &build->executable)
+                             : load_or_compile(order, &build->executable));
   }
   return plugin_memory_need(build->order.plugin, build->executable, &build->memory_need);
 }
@@ -108,6 +115,10 @@ Build *build_start(BuildOrder order) {
     text_print(&order.stablehlo, "%s%02x",
                i ? "" : "// Options: ", (unsigned char)options->bytes.items[i]);
   }
+  const Team *team = order.settings.team;
+  for (int i = 0; team && i < team->size; i++) {
+    text_print(&order.stablehlo, "%s %d", i ? "" : "// Devices:", team->device_ids[i]);
+  }
   Build *build = order.stablehlo.failed ? NULL : malloc(sizeof *build);
   if (!build) {
     text_free(&order.stablehlo);
@@ -143,7 +154,7 @@ void build_release(Build *build) {
     return;
   }
   if (build->executable) {
-    plugin_free_executable(build->order.plugin, build->executable);
+    sharing_release(build->order.plugin, build->executable);
   }
   status_free(build->status);
   text_free(&build->order.stablehlo);

@@ -19,23 +19,24 @@ enum {
 // A second pass over the same code must not be cut by what the first pass ended with.
 static void recall_opening(Tape *tape) {
   size_t place = 0;
-  while (place < COUNT_OF(tape->openings) && tape->openings[place].context != tape->context) {
+  while (place < COUNT_OF(tape->habits.openings) &&
+         tape->habits.openings[place].context != tape->habits.context) {
     place++;
   }
   tape->new_opening = NULL;
-  if (place == COUNT_OF(tape->openings)) {
-    place = tape->opening_count++ % COUNT_OF(tape->openings);
-    tape->new_opening = &tape->openings[place];
-    *tape->new_opening = (Opening){tape->context, tape->favourite};
+  if (place == COUNT_OF(tape->habits.openings)) {
+    place = tape->habits.opening_count++ % COUNT_OF(tape->habits.openings);
+    tape->new_opening = &tape->habits.openings[place];
+    *tape->new_opening = (Opening){tape->habits.context, tape->habits.favourite};
   }
-  const Opening *opening = &tape->openings[place];
-  tape->favourite = opening->favourite;
+  const Opening *opening = &tape->habits.openings[place];
+  tape->habits.favourite = opening->favourite;
   tape->searched = opening->searched;
 }
 
 void cutting_note(Tape *tape, Entry *entry) {
   uint64_t serial = ++tape->recorded;
-  entry->context = tape->context = tape->context << 4 ^ entry->fragment->flavour;
+  entry->context = tape->habits.context = tape->habits.context << 4 ^ entry->fragment->flavour;
   tape->since_forced_cut = tape_uncut(tape) ? tape->since_forced_cut + 1 : 1;
   if (tape->since_forced_cut == SHORTEST_SEGMENT) {
     recall_opening(tape);
@@ -58,6 +59,14 @@ void cutting_note(Tape *tape, Entry *entry) {
   }
 }
 
+Habits cutting_replace_habits(Tape *tape, Habits habits) {
+  Habits earlier = tape->habits;
+  tape->habits = habits;
+  tape->new_opening = NULL;
+  tape->recorded += HORIZON;  // No value seems recently used.
+  return earlier;
+}
+
 static const Entry *uncut(const Tape *tape) { return tape->entries.items + tape->cut.entries; }
 
 // Cutting where the last cut was needs no look ahead, so the device can start sooner. Zero if that
@@ -65,7 +74,7 @@ static const Entry *uncut(const Tape *tape) { return tape->entries.items + tape-
 static size_t repeat_cut(Tape *tape, size_t longest) {
   for (tape->searched = MAX(tape->searched, SHORTEST_SEGMENT - 1); tape->searched < longest;
        tape->searched++) {
-    if (uncut(tape)[tape->searched].context == tape->favourite) {
+    if (uncut(tape)[tape->searched].context == tape->habits.favourite) {
       return tape->searched + 1;
     }
   }
@@ -104,10 +113,10 @@ size_t cutting_choose(Tape *tape) {
   if (!count && settled >= LONGEST_SEGMENT) {
     Cut cut = best_cut(tape, LONGEST_SEGMENT);
     count = cut.position;
-    tape->favourite = cut.in_short_loop ? 0 : uncut(tape)[count - 1].context;
+    tape->habits.favourite = cut.in_short_loop ? 0 : uncut(tape)[count - 1].context;
   }
   if (count && tape->new_opening) {
-    tape->new_opening->favourite = tape->favourite;
+    tape->new_opening->favourite = tape->habits.favourite;
     tape->new_opening->searched = count - 1;
     tape->new_opening = NULL;
   }

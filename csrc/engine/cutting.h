@@ -9,3 +9,5 @@ void cutting_note(Tape *tape, Entry *entry);
 size_t cutting_choose(Tape *tape);
 // The same, when no more entries will be waited for.
 size_t cutting_choose_now(Tape *tape);
+// The tape must be empty. Returns those that it had.
+Habits cutting_replace_habits(Tape *tape, Habits habits);

@@ -63,6 +63,15 @@ Status device_check_room(Device *device, const char *what, int64_t bytes) {
   return fits ? NULL : device_out_of_memory(device, what, bytes);
 }
 
+Status device_no_fault(Device *device, Value **out_value) {
+  if (!device->no_fault) {
+    device->no_fault = value_new(device, VALUE_UNSET, DTYPE_I32, &(Shape){0});
+  }
+  Value *zero = *out_value = device->no_fault;
+  TRY(zero ? NULL : STATUS_NO_HOST_MEMORY);
+  return zero->state == VALUE_UNSET ? value_receive(device, zero, &(int32_t){0}) : NULL;
+}
+
 // Even a tiny fragment has room for 16 nodes.
 static size_t weight_of(const Fragment *fragment) {
   return MAX(fragment->graph.nodes.capacity, 16) + fragment->tensor_count;

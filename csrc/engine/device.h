@@ -10,6 +10,7 @@
 #include "engine/launch.h"
 #include "engine/segment.h"
 #include "engine/tape.h"
+#include "engine/teams.h"
 #include "engine/transfer.h"
 #include "engine/waiting.h"
 
@@ -34,6 +35,7 @@ struct Device {
   Value *no_fault;  // A real zero, so that a region needs no second program for the unset case.
   Staging staging;
   Flights flights;
+  Teams teams;
   // Counts reads and uploads. Sizes that differ within one epoch are taken to be different uses of
   // the same code, as a model's layers are, and not one size that moves.
   uint64_t epoch;
@@ -58,6 +60,8 @@ void device_count_memory(Device *device, int64_t bytes);
 Status device_report_memory(Device *device, MemoryReset reset, MemoryUse *out_use);
 // Refuses an allocation that does not fit beside what is live. May pause.
 Status device_check_room(Device *device, const char *what, int64_t bytes);
+// A real zero for the fault code, in place of an unset one.
+Status device_no_fault(Device *device, Value **out_value);
 // Keeps the fragment under the call's signature, or frees it. `out_kept` may be NULL.
 Status device_add_fragment(Device *device, const Call *call, Fragment *fragment,
                            const Fragment **out_kept);

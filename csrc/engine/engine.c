@@ -10,7 +10,7 @@
 
 static Device *devices;
 static atomic_int device_count;  // Zero until the start.
-static bool (*should_stop)(void);
+static bool (*should_stop)(int);
 static int (*locate)(void);
 static atomic_bool is_forked_child;
 static _Atomic(const Text *) compile_options;
@@ -46,7 +46,9 @@ static Status refuse_forked_child(void) {
 
 static Status start(const EngineOptions *options) {
   Plugin *plugin;
-  TRY(plugin_open(options->platform, options->plugin_path, options->device_count, &plugin));
+  TRY(plugin_open(options->platform, options->plugin_path,
+                  options->owned_count ? options->owned_count : options->device_count,
+                  options->device_count, &options->cluster, &plugin));
   DiskCache *disk_cache =
       options->cache_folder
           ? disk_cache_open(options->cache_folder, options->cache_bytes, plugin_fingerprint(plugin))
@@ -108,7 +110,7 @@ static Status leave(Device *device, Status status) {
 }
 
 static bool resumes(int index) {
-  if (should_stop && should_stop()) {
+  if (should_stop && should_stop(index)) {
     devices[index].was_interrupted = true;
     return false;
   }
@@ -211,6 +213,27 @@ static Status download(Device *device, Storage *storage, void *out_data) {
 Status storage_download(Storage *storage, void *out_data) {
   RETURN_LOCKED(storage->device, download(device, storage, out_data));
 }
+
+Status storage_peek(Storage *storage, void *out_data, int32_t *out_fault) {
+  RETURN_LOCKED(storage->device, device_peek(device, storage, out_data, out_fault));
+}
+
+static Status adopt(Device *device, DType dtype, const Shape *shape, void **data,
+                    Storage **out_storage) {
+  TRY(storage_new(device, VALUE_UNSET, dtype, shape, out_storage));
+  Status status = value_adopt(device, (*out_storage)->value, data);
+  if (status) {
+    storage_release(*out_storage);
+  }
+  return status;
+}
+
+Status storage_adopt(int device_index, DType dtype, const Shape *shape, void **data,
+                     Storage **out_storage) {
+  RETURN_LOCKED(device_index, adopt(device, dtype, shape, data, out_storage));
+}
+
+void *engine_allocate(size_t bytes) { return host_allocate(bytes); }
 
 static Status assign(Device *device, Storage *target, const Storage *source) {
   storage_set_value(device, target, value_retain(source->value));
@@ -326,8 +349,32 @@ Status engine_forget_region(int device_index, int64_t region) {
 }
 
 Status engine_synchronize(int device_index) { RETURN_LOCKED(device_index, end_epoch(device)); }
+Status engine_wait_for_launches(int device_index) {
+  RETURN_LOCKED(device_index, device_finish(device));
+}
 Status engine_cut(int device_index) { RETURN_LOCKED(device_index, tape_cut_all(device)); }
 Status engine_check(int device_index) { RETURN_LOCKED(device_index, device_check(device)); }
+
+Status engine_device_place(int device_index, DevicePlace *out_place) {
+  RETURN_LOCKED(device_index, plugin_device_place(device->plugin, device->index, out_place));
+}
+
+Status engine_add_team(int device_index, const int *device_ids, int size, int *out_team) {
+  RETURN_LOCKED(device_index, teams_add(&device->teams, device_ids, size, out_team));
+}
+
+Status engine_set_apart(int device_index, int team) {
+  RETURN_LOCKED(device_index, teams_set_apart(device, team));
+}
+
+Status engine_set_lockstep(int device_index, bool is_in_lockstep) {
+  RETURN_LOCKED(device_index, teams_set_lockstep(device, is_in_lockstep));
+}
+
+int engine_stalled_team(int device_index, uint64_t *out_launch) {
+  *out_launch = devices[device_index].flights.stalled_launch;
+  return devices[device_index].flights.stalled_team;
+}
 
 static Status switch_options(Device *device, const Text *options) {
   if (device->compile_options != options) {

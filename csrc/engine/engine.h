@@ -16,10 +16,13 @@ typedef struct {
   int64_t cache_bytes;
   // Asked about ten times a second while a call waits, on the caller's thread and under no lock. It
   // may use the engine. If it says yes, the call returns STATUS_INTERRUPTED. May be NULL.
-  bool (*should_stop)(void);
+  bool (*should_stop)(int device_index);
   // Asked likewise for each call's origin, while the journal wants them. If it is negative, the
   // call asks `should_stop`.
   int (*locate)(void);
+  // If not zero, the process owns only this many devices, and the indices go round them.
+  int owned_count;
+  Cluster cluster;
 } EngineOptions;
 
 // Must succeed once before any call that takes a device or a storage. Later calls do nothing.
@@ -75,6 +78,14 @@ Status storage_upload(int device_index, DType dtype, const Shape *shape, const v
                       Storage **out_storage);
 // Waits, raises any late error, and writes all of the storage's bytes.
 Status storage_download(Storage *storage, void *out_data);
+// These two serve collectives that go through the host, and are no read or upload of the user's.
+// A fault stays to be raised, and its code comes with the bytes.
+Status storage_peek(Storage *storage, void *out_data, int32_t *out_fault);
+// Takes over `*data`, which came from engine_allocate, by setting it to NULL.
+Status storage_adopt(int device_index, DType dtype, const Shape *shape, void **data,
+                     Storage **out_storage);
+// It goes to free().
+void *engine_allocate(size_t bytes);
 // Gives `target` the contents of `source`, which has as many bytes and is on the same device.
 Status storage_assign(Storage *target, Storage *source);
 // Only enqueues, so it is safe from any thread and under any lock.
@@ -115,10 +126,27 @@ Status engine_forget_region(int device_index, int64_t region);
 
 // Runs all that is recorded, waits for it, and raises any late error.
 Status engine_synchronize(int device_index);
+// The same, but a late error stays for the next read.
+Status engine_wait_for_launches(int device_index);
 // The next call will start a new program.
 Status engine_cut(int device_index);
 // Launches all that is recorded and raises any late error, with as little waiting as that takes.
 Status engine_check(int device_index);
+
+Status engine_device_place(int device_index, DevicePlace *out_place);
+// Names the devices that will run collectives together, in the order of their ranks.
+Status engine_add_team(int device_index, const int *device_ids, int size, int *out_team);
+// Comes before and after a collective's call. It launches all that is recorded, and raises what
+// failed to launch. In lockstep it does so only when the team changes, since a program has one.
+enum { ANY_TEAM = 0 };
+Status engine_set_apart(int device_index, int team);
+// In lockstep, programs depend only on the calls since it began, so that ranks that make the same
+// calls launch the same programs. Both its beginning and its end launch all that is recorded.
+Status engine_set_lockstep(int device_index, bool is_in_lockstep);
+// The team of the launch that a wait last paused for, or zero, and that launch's number. It takes
+// no lock, so `should_stop` may ask.
+int engine_stalled_team(int device_index, uint64_t *out_launch);
+
 // Call it when the process is about to exit. Running work gets a second to finish. If some is still
 // running when C's exit handlers begin, they are skipped, since they would destroy what it uses.
 void engine_prepare_for_exit(void);

@@ -28,7 +28,12 @@ static Status wait_until_done(const Plugin *plugin, Flight *flight) {
 static Status land_oldest(Device *device) {
   Flights *flights = &device->flights;
   Flight *oldest = flight_numbered(flights, flights->landed + 1);
-  TRY(wait_until_done(device->plugin, oldest));
+  Status pause = wait_until_done(device->plugin, oldest);
+  if (oldest->team) {
+    flights->stalled_launch = flights->landed + 1;
+    flights->stalled_team = pause ? oldest->team : 0;
+  }
+  TRY(pause);
   flights->landed++;
   flights->bytes -= oldest->bytes;
   status_keep_first(&flights->failure, plugin_wait(device->plugin, oldest->done));
@@ -83,6 +88,7 @@ Status flights_launch(Device *device, Program *program, Buffer *const *arguments
                     out_results, &flight->done));
   journal_add(began, "launch", "", program->memory_need);
   flight->bytes = program->memory_need + freed_bytes;
+  flight->team = program->team;
   flights->bytes += flight->bytes;
   device->memory.peak_with_temporaries = MAX(device->memory.peak_with_temporaries,
                                              device->memory.bytes.current + program->memory_need);

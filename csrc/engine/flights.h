@@ -1,6 +1,8 @@
 // The launches that may still be running. Bounding them keeps the host from getting too far ahead.
 #pragma once
 
+#include <stdatomic.h>
+
 #include "engine/program.h"
 
 enum { MAX_FLIGHTS = 32 };
@@ -10,6 +12,7 @@ typedef struct {
   bool is_watched;  // Whether the plugin will post `finished`.
   sem_t finished;
   int64_t bytes;
+  int team;
   // Freeing a buffer would wait for the launches that use it, so it is put off until they land.
   VECTOR(Buffer *) retired;
 } Flight;
@@ -19,6 +22,9 @@ typedef struct {
   uint64_t launched, landed;  // Counts. The latest launch has the number `launched`.
   int64_t bytes;
   Status failure;  // The first since the last synchronisation.
+  // As engine_stalled_team gives them.
+  atomic_int stalled_team;
+  _Atomic uint64_t stalled_launch;
 } Flights;
 
 // May pause, before it launches. `freed_bytes` are those of the arguments that only this launch

@@ -103,28 +103,42 @@ Status launch_plan(Device *device, const Plan *plan, Value *const *values, const
   return status;
 }
 
-static Status take_fault(Device *device) {
-  Value *fault = storage_value(device, device->fault);
-  if (fault->state == VALUE_UNSET) {
+static Status clear_fault(Device *device) {
+  if (storage_value(device, device->fault)->state == VALUE_UNSET) {
     return NULL;
   }
-  int32_t code = 0;
-  Status status = value_download(device, fault, &code);
-  Value *cleared = value_new(device, VALUE_UNSET, fault->dtype, &fault->shape);
-  if (!cleared) {
-    status_keep_first(&status, STATUS_NO_HOST_MEMORY);
-    return status;
-  }
+  Value *cleared = value_new(device, VALUE_UNSET, DTYPE_I32, &(Shape){0});
+  TRY(cleared ? NULL : STATUS_NO_HOST_MEMORY);
   storage_set_value(device, device->fault, cleared);
-  return status || !code ? status : fault_status(code, "");
+  return NULL;
 }
 
-static Status take_late_error(Device *device) {
+static Status take_failure(Device *device) {
   Status status = tape_take_failure(&device->tape);
   status_keep_first(&status, device->flights.failure);
   device->flights.failure = NULL;
-  status_keep_first(&status, take_fault(device));
   return status;
+}
+
+static Status take_late_error(Device *device) {
+  int32_t code = 0;
+  Status status = take_failure(device);
+  status_keep_first(&status, value_download(device, storage_value(device, device->fault), &code));
+  status_keep_first(&status, clear_fault(device));
+  return status || !code ? status : fault_status(code, "");
+}
+
+Status device_finish(Device *device) {
+  TRY(tape_drain(device));
+  return flights_wait(device, device->flights.launched);
+}
+
+Status device_peek(Device *device, Storage *storage, void *out_data, int32_t *out_fault) {
+  TRY(device_finish(device));
+  TRY(take_failure(device));
+  TRY(value_download(device, storage_value(device, device->fault), out_fault));
+  TRY(*out_fault ? NULL : clear_fault(device));
+  return value_download(device, storage_value(device, storage), out_data);
 }
 
 Status device_check(Device *device) {
@@ -135,7 +149,6 @@ Status device_check(Device *device) {
 
 Status device_synchronize(Device *device) {
   TRY(capture_forbid_transfer());
-  TRY(tape_drain(device));
-  TRY(flights_wait(device, device->flights.launched));
+  TRY(device_finish(device));
   return take_late_error(device);
 }

@@ -11,3 +11,7 @@ Status launch_plan(Device *device, const struct Plan *plan, Value *const *values
 Status device_check(Device *device);
 // The same, and waits for everything. All three may pause.
 Status device_synchronize(Device *device);
+// storage_peek, under the lock. May pause.
+Status device_peek(Device *device, Storage *storage, void *out_data, int32_t *out_fault);
+// Likewise engine_wait_for_launches.
+Status device_finish(Device *device);

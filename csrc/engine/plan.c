@@ -74,7 +74,7 @@ static Ref in_place_origin(const Graph *g, Ref ref, const Ref *origins) {
   }
   bool keeps_places = ir_primitives[node->opcode].form != FORM_STRUCTURAL ||
                       node->opcode == IR_RESHAPE || node->opcode == IR_UPDATE ||
-                      node->opcode == IR_SCATTER;
+                      node->opcode == IR_SCATTER || node->opcode == IR_RESULT;
   for (int i = 0; keeps_places && i < node->operand_count; i++) {
     Ref origin = origins[graph_operands(g, node)[i]];
     if (origin && shape_elements(&graph_node(g, origin)->shape) == shape_elements(&node->shape)) {
@@ -122,9 +122,8 @@ static Cause cause_of(const Device *device, const Segment *segment, size_t known
   while (blamed < segment->span.entries && !entries[blamed].is_novel) {
     blamed++;
   }
-  bool is_exact = entries->fragment && entries->fragment->is_exact;
   return (Cause){entries[blamed < segment->span.entries ? blamed : 0].origin,
-                 !is_exact && device->histories.count == known_structures};
+                 !sizing_is_exact(device) && device->histories.count == known_structures};
 }
 
 // Replaces `*g` with what a pass made of it.

@@ -1,6 +1,8 @@
 #include "engine/program.h"
 
 #include "engine/device.h"
+#include "engine/sharing.h"
+#include "ir/collective.h"
 #include "ir/print.h"
 
 // The CPU plugin maps a few regions a kernel, and Linux allows a process 65,530.
@@ -8,12 +10,14 @@ enum { MAX_PROGRAMS = 2048, MAX_PROGRAM_NODES = 200000 };
 
 static Status add_program(Device *device, const Graph *g, const int *donations, const Key *key,
                           BuildOrder order, Program **out_program) {
+  int team = graph_team(g);
+  TRY(team ? teams_find(&device->teams, team, &order.settings.team) : NULL);
   Status status = print_stablehlo(g, donations, journal_print_location, &order.stablehlo);
   if (status) {
     text_free(&order.stablehlo);
     return status;
   }
-  Program program = {.build = build_start(order), .node_count = g->nodes.count};
+  Program program = {.build = build_start(order), .node_count = g->nodes.count, .team = team};
   if (!program.build) {
     return STATUS_NO_HOST_MEMORY;
   }
@@ -75,7 +79,7 @@ static bool evict_if_old(void *record, void *context) {
   if (program->build) {
     build_release(program->build);
   } else {
-    plugin_free_executable(eviction->device->plugin, program->executable);
+    sharing_release(eviction->device->plugin, program->executable);
   }
   return true;
 }

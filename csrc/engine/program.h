@@ -9,6 +9,7 @@ typedef struct {
   Executable *executable;
   int64_t memory_need;
   size_t node_count;
+  int team;  // Zero if it has no collectives.
   uint64_t last_launch;
 } Program;
 

@@ -71,11 +71,7 @@ static Status push_fault(Device *device, const Fragment *fragment, bool overwrit
   Value *fault = storage_value(device, capture_fault_storage(device));
   bool is_read = fragment->reads[fragment->tensor_count];
   if (is_read && fault->state == VALUE_UNSET) {
-    device->no_fault = device->no_fault ? device->no_fault
-                                        : value_new(device, VALUE_UNSET, DTYPE_I32, &(Shape){0});
-    fault = device->no_fault;
-    TRY(fault ? NULL : STATUS_NO_HOST_MEMORY);
-    TRY(fault->state == VALUE_UNSET ? value_receive(device, fault, &(int32_t){0}) : NULL);
+    TRY(device_no_fault(device, &fault));
   }
   bool is_needed = is_read || fragment->can_fault || (overwrites && fault->state != VALUE_UNSET);
   push_use(&device->tape, is_needed ? fault : NULL, NULL);

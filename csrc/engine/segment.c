@@ -24,7 +24,8 @@ static bool note_use(Segment *segment, uint64_t serial, Value *value) {
 static void scan(Device *device, Segment *segment) {
   Key *key = &device->key;
   key_clear(key);
-  key_add(key, segment->span.entries << 1 | segment->is_located);
+  key_add(key,
+          segment->span.entries << 2 | device->teams.is_in_lockstep << 1 | segment->is_located);
   key_add(key, (uintptr_t)device->compile_options);
   uint64_t serial = ++device->segments.serial;
   const Tape *tape = &device->tape;

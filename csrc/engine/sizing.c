@@ -323,9 +323,13 @@ static void pad_nothing(Axes *axes) {
   }
 }
 
-Status sizing_decide(Device *device, const Segment *segment, Axes *axes) {
+bool sizing_is_exact(const Device *device) {
   const Fragment *first = device->tape.entries.items[device->tape.cut.entries].fragment;
-  if (first && first->is_exact) {
+  return device->teams.is_in_lockstep || (first && first->is_exact);
+}
+
+Status sizing_decide(Device *device, const Segment *segment, Axes *axes) {
+  if (sizing_is_exact(device)) {
     pad_nothing(axes);
     return NULL;
   }

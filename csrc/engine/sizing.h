@@ -8,3 +8,5 @@
 // Sets `moving` and `capacity` on the leaves of `axes`.
 Status sizing_decide(Device *device, const Segment *segment, Axes *axes);
 void history_free(void *history);
+// Whether the segment that is being planned is never padded.
+bool sizing_is_exact(const Device *device);

@@ -33,16 +33,21 @@ typedef struct {
   size_t searched;
 } Opening;
 
+// What earlier calls have taught the choice of cuts.
+typedef struct {
+  uint64_t context;
+  uint64_t favourite;    // The context of the latest chosen cut, or zero.
+  Opening openings[64];  // The latest.
+  size_t opening_count;
+} Habits;
+
 typedef struct {
   VECTOR(Entry) entries;
   VECTOR(Use) uses;
   VECTOR(Number) scalars;
   TapeSpan cut;       // The front, which segments have taken.
   uint64_t recorded;  // Entries ever. The latest has this serial number.
-  uint64_t context;
-  uint64_t favourite;    // The context of the latest chosen cut, or zero.
-  Opening openings[64];  // The latest.
-  size_t opening_count;
+  Habits habits;
   Opening *new_opening;  // The current one, if it is new and no cut has followed.
   size_t since_forced_cut;
   size_t searched;  // The uncut entries that are known not to end with it.

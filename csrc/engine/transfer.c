@@ -63,32 +63,48 @@ static Status send_oldest(Device *device) {
   return value_upload(device, oldest, value_expected_padding(oldest));
 }
 
-Status value_receive(Device *device, Value *value, const void *data) {
+static bool is_staged(const Value *value) { return value_bytes(value) <= MAX_STAGED_BYTES; }
+
+static Status make_room(Device *device, const Value *value) {
   Staging *staging = &device->staging;
   int64_t bytes = value_bytes(value);
-  bool waits = bytes <= MAX_STAGED_BYTES;
-  while (waits && (staging->count == MAX_STAGED || staging->bytes + bytes > MAX_STAGED_BYTES)) {
+  while (is_staged(value) &&
+         (staging->count == MAX_STAGED || staging->bytes + bytes > MAX_STAGED_BYTES)) {
     TRY(send_oldest(device));
   }
-  TRY(device_check_room(device, "a tensor", bytes));
-  if (!waits && device->platform != PLATFORM_CPU) {
-    Buffer *buffer;
-    TRY(plugin_upload(device->plugin, device->index, value->dtype, &value->shape, data, &buffer));
-    return value_set_buffer(device, value, buffer, &no_padding);
-  }
-  value->host = host_allocate(bytes);
-  if (!value->host) {
-    return STATUS_NO_HOST_MEMORY;
-  }
-  memcpy(value->host, data, bytes);
-  if (!waits) {
+  return device_check_room(device, "a tensor", bytes);
+}
+
+static Status take_host_copy(Device *device, Value *value, void *data) {
+  Staging *staging = &device->staging;
+  value->host = data;
+  if (!is_staged(value)) {
     return value_upload(device, value, &no_padding);
   }
   value->state = VALUE_READY;
   staging->values[staging->count++] = value;
-  staging->bytes += bytes;
-  device_count_memory(device, bytes);
+  staging->bytes += value_bytes(value);
+  device_count_memory(device, value_bytes(value));
   return NULL;
+}
+
+Status value_receive(Device *device, Value *value, const void *data) {
+  TRY(make_room(device, value));
+  if (!is_staged(value) && device->platform != PLATFORM_CPU) {
+    Buffer *buffer;
+    TRY(plugin_upload(device->plugin, device->index, value->dtype, &value->shape, data, &buffer));
+    return value_set_buffer(device, value, buffer, &no_padding);
+  }
+  void *copy = host_allocate(value_bytes(value));
+  return copy ? take_host_copy(device, value, memcpy(copy, data, value_bytes(value)))
+              : STATUS_NO_HOST_MEMORY;
+}
+
+Status value_adopt(Device *device, Value *value, void **data) {
+  TRY(make_room(device, value));
+  void *taken = *data;
+  *data = NULL;
+  return take_host_copy(device, value, taken);
 }
 
 Status value_download(Device *device, const Value *value, void *out_data) {

@@ -17,6 +17,8 @@ void staging_forget(Device *device, const Value *value);
 
 // Fills an unset value from dense data.
 Status value_receive(Device *device, Value *value, const void *data);
+// The same, but it takes over `*data`, which came from host_allocate, by setting it to NULL.
+Status value_adopt(Device *device, Value *value, void **data);
 bool keeps_host_copy(const Value *value);
 // Makes the buffer from the host copy.
 Status value_upload(Device *device, Value *value, const Padding *padding);

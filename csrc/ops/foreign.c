@@ -27,7 +27,3 @@ const Operator *operator_for_modules(void) {
   static const Operator call = {"call_module", lower_module_call};
   return &call;
 }
-
-const Operator foreign_operators[] = {
-    {0},
-};

@@ -152,6 +152,7 @@ Status fault_status(int32_t code, const char *detail) {
       [FAULT_RANGE] = "the range is not finite",
       [FAULT_PROBABILITIES] =
           "the probabilities hold `inf`, `nan` or a value out of range, or sum to zero",
+      [FAULT_PEER] = "another rank could not compute its part, and has raised the cause",
       [FAULT_PARAMETER] = "a parameter is `nan` or out of range",
   };
   int kind = code % FAULT_KIND_COUNT;

@@ -44,8 +44,12 @@ int operator_to_blame(const Call *call) {
 }
 
 const char *blamed_names(int blamed) {
-  return blamed < FIRST_COMPOSITE ? operator_at(blamed)->names
-                                  : composites[blamed - FIRST_COMPOSITE];
+  if (blamed >= FIRST_COMPOSITE && blamed < FIRST_COMPOSITE + composite_count) {
+    return composites[blamed - FIRST_COMPOSITE];
+  }
+  // A code may come from a rank with another build.
+  const Operator *op = operator_at(blamed);
+  return op ? op->names : "collective";
 }
 
 const char *operator_names(const Operator *op) { return op->names; }

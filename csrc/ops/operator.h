@@ -66,8 +66,7 @@ struct Operator {
   X(paged)                   \
   X(sampling)                \
   X(quantized)               \
-  X(foreign)                 \
-  X(dense)                   \
+                             \
   X(collective)              \
   X(movement)                \
   X(masking)                 \

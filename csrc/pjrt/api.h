@@ -9,9 +9,10 @@ struct Plugin {
   const PJRT_Api *api;
   Platform platform;
   PJRT_Client *client;
-  PJRT_Device *const *devices;
+  Cluster cluster;  // Zeroed for a process on its own.
   Text device_kind;
   Text fingerprint;
+  PJRT_Device *devices[];
 };
 
 // Consumes the error, which may be NULL.

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "pjrt/api.h"
+#include "pjrt/cluster.h"
 #include "pjrt/host.h"
 #include "pjrt/options.h"
 
@@ -80,11 +81,24 @@ static PJRT_NamedValue text_option(const char *name, const char *value) {
 
 enum { MAX_OPTIONS = 4, MOST_COMPUTATIONS_IN_FLIGHT = 32 };
 
-static size_t choose_options(Platform platform, int device_count, PJRT_NamedValue *out_options) {
-  if (platform != PLATFORM_TPU) {
-    *out_options = platform == PLATFORM_CPU ? integer_option("cpu_device_count", device_count)
-                                            : named("preallocate", PJRT_NamedValue_kBool);
+static size_t choose_cuda_options(const Cluster *cluster, PJRT_NamedValue *out_options) {
+  static int64_t own_device;
+  own_device = cluster->own_device;
+  out_options[0] = named("preallocate", PJRT_NamedValue_kBool);
+  out_options[1] = integer_option("node_id", cluster->rank);
+  out_options[2] = integer_option("num_nodes", cluster->size);
+  out_options[3] = named("visible_devices", PJRT_NamedValue_kInt64List);
+  out_options[3].int64_array_value = &own_device;
+  return cluster->size ? MAX_OPTIONS : 1;
+}
+
+static size_t choose_options(const Plugin *plugin, int device_count, PJRT_NamedValue *out_options) {
+  if (plugin->platform == PLATFORM_CPU) {
+    *out_options = integer_option("cpu_device_count", device_count);
     return 1;
+  }
+  if (plugin->platform == PLATFORM_CUDA) {
+    return choose_cuda_options(&plugin->cluster, out_options);
   }
   const char *premapped = getenv("TPU_PREMAPPED_BUFFER_SIZE");
   out_options[0] = text_option("ml_framework_name", getenv("TPU_ML_PLATFORM"));
@@ -100,7 +114,10 @@ static Status create_client(Plugin *plugin, int device_count) {
   TRY(CALL(plugin, Plugin_Initialize, initialize));
   PJRT_NamedValue options[MAX_OPTIONS];
   ARGUMENTS(create, Client_Create, .create_options = options,
-            .num_options = choose_options(plugin->platform, device_count, options));
+            .num_options = choose_options(plugin, device_count, options));
+  if (plugin->cluster.size) {
+    cluster_lend_store(&plugin->cluster, &create);
+  }
   TRY(CALL(plugin, Client_Create, create));
   plugin->client = create.client;
   ARGUMENTS(devices, Client_AddressableDevices, .client = plugin->client);
@@ -109,7 +126,8 @@ static Status create_client(Plugin *plugin, int device_count) {
     return status_new(STATUS_FAILED, "it has %zu devices, and %d were expected",
                       devices.num_addressable_devices, device_count);
   }
-  plugin->devices = devices.addressable_devices;
+  memcpy((void *)plugin->devices, (const void *)devices.addressable_devices,
+         device_count * sizeof(PJRT_Device *));
   return NULL;
 }
 
@@ -159,14 +177,20 @@ static Status start(Plugin *plugin, const char *path, int device_count) {
   return take_fingerprint(plugin, path);
 }
 
-Status plugin_open(Platform platform, const char *path, int device_count, Plugin **out_plugin) {
-  Plugin *plugin = calloc(1, sizeof *plugin);
+Status plugin_open(Platform platform, const char *path, int device_count, int name_count,
+                   const Cluster *cluster, Plugin **out_plugin) {
+  Plugin *plugin =
+      calloc(1, sizeof *plugin + MAX(name_count, device_count) * sizeof(PJRT_Device *));
   if (!plugin) {
     return STATUS_NO_HOST_MEMORY;
   }
   plugin->platform = platform;
+  plugin->cluster = *cluster;
   Status cause = start(plugin, path, device_count);
   if (!cause) {
+    for (int name = device_count; name < name_count; name++) {
+      plugin->devices[name] = plugin->devices[name % device_count];
+    }
     *out_plugin = plugin;
     return NULL;
   }

@@ -2,5 +2,5 @@
 
 #include "pjrt/plugin.h"
 
-// Appends a serialised xla.CompileOptionsProto for a program that runs on any one device.
+// Appends a serialised xla.CompileOptionsProto.
 void compile_options_write(Platform platform, CompileSettings settings, Text *out);

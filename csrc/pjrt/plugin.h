@@ -15,7 +15,10 @@ typedef struct PJRT_Event Event;
 typedef struct PJRT_LoadedExecutable Executable;
 
 // A plugin cannot be unloaded, so it lives as long as the process.
-Status plugin_open(Platform platform, const char *path, int device_count, Plugin **out_plugin);
+// Its `name_count` indices go round its `device_count` devices.
+Status plugin_open(Platform platform, const char *path, int device_count, int name_count,
+                   const Cluster *cluster, Plugin **out_plugin);
+Status plugin_device_place(const Plugin *plugin, int device, DevicePlace *out_place);
 // Everything besides the program on which a serialised executable depends.
 const Text *plugin_fingerprint(const Plugin *plugin);
 const char *plugin_device_kind(const Plugin *plugin);
@@ -34,9 +37,16 @@ Status plugin_download(const Plugin *plugin, Buffer *buffer, int rank, void *out
 // May wait for launches that use the buffer.
 void plugin_free_buffer(const Plugin *plugin, Buffer *buffer);
 
+// The devices that run a program together.
+typedef struct {
+  int size;
+  int device_ids[];
+} Team;
+
 typedef struct {
   const Text *options;  // A serialised xla.CompileOptionsProto to merge into the defaults, or NULL.
   int argument_count;
+  const Team *team;  // NULL for a program that runs on any one device.
 } CompileSettings;
 
 Status plugin_compile(const Plugin *plugin, const Text *stablehlo, CompileSettings settings,

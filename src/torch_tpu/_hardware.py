@@ -29,6 +29,18 @@ class Chip(NamedTuple):
     topologies: dict[int, str]
     """By the number of devices on one host."""
 
+    def topology(self, devices: int) -> str:
+        """Empty if there is no usual one. A slice grows by doubling its shortest side."""
+        known = {1: "1,1,1,1"} if self.devices > 1 else {2: "1,2,1"}
+        known |= self.topologies
+        count = max(known)
+        sides = [int(side) for side in known[count].split(",")]
+        growing = range(2 if self.topologies is _FLAT else 3)
+        while count < devices:
+            sides[min(reversed(growing), key=sides.__getitem__)] *= 2
+            count *= 2
+        return ",".join(map(str, sides)) if count == devices else known.get(devices, "")
+
 
 _FLAT = {1: "1,1,1", 4: "2,2,1", 8: "2,4,1"}
 _CUBIC = {1: "1,1,1", 2: "1,2,1", 4: "2,2,1"}

@@ -1,5 +1,6 @@
 """The entry point that `import torch` calls. It never fails, and starts nothing."""
 
+import atexit
 import contextlib
 import functools
 import types
@@ -9,6 +10,7 @@ import torch
 from torch.utils import backend_registration
 
 from torch_tpu import (
+    _distributed,
     _hardware,
     _interrupts,
     _native,
@@ -68,6 +70,9 @@ def _device_module() -> types.ModuleType:
         _interrupts.interrupt_backward,
         _optimizers.drop_unfinished_state,
     )
+    # Handlers run newest first, so later ones, such as a process group's, still have the device.
+    atexit.register(library.torch_tpu_prepare_for_exit)
+    _distributed.register()
     from torch_tpu import tpu
 
     return tpu

@@ -71,11 +71,24 @@ def _callbacks() -> torch.library.Library:
     return torch.library.Library("torch_tpu", "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
+def untraced(function: Callable[..., object]) -> Callable[..., object]:
+    """For a kernel. After a graph break, Dynamo would compile it as if it were the user's code."""
+
+    def kernel(*args: object, **kwargs: object) -> object:
+        return function(*args, **kwargs)
+
+    # torch.compiler.disable would import Dynamo, which takes a second.
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(kernel.__code__, frames._FrameExecStrategy(skip, skip))
+    return kernel
+
+
 def define(schema: str, function: Callable[..., object], dispatch_key: str) -> None:
     """Makes a Python function an operator in `torch_tpu::`, which the binding can call."""
     callbacks: Any = _callbacks()
     callbacks.define(schema)
-    callbacks.impl(schema.partition("(")[0], function, dispatch_key)
+    callbacks.impl(schema.partition("(")[0], untraced(function), dispatch_key)
 
 
 def register_callbacks(*functions: Callable[[], None]) -> None:

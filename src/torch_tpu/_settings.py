@@ -113,3 +113,12 @@ def eager_mode() -> int:
 
 def forbids_host_fallback() -> bool:
     return _choice("TORCH_TPU_HOST_FALLBACK", ("warn", "error")) == "error"
+
+
+def wants_tuned_kernels() -> bool:
+    return _switch("TORCH_TPU_TUNED_KERNELS", False)
+
+
+def local_world_size() -> int:
+    """PyTorch's device indices end at 127."""
+    return min(_whole_number("LOCAL_WORLD_SIZE", 1, 1, 1 << 20), 127)

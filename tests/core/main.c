@@ -218,7 +218,7 @@ static void test_threads_compile_at_once(void) {
 }
 
 static atomic_bool is_impatient;
-static bool should_stop(void) { return is_impatient; }
+static bool should_stop(int device) { return device == 0 && is_impatient; }
 
 // A new program keeps each read waiting, so one of them soon reaches a pause.
 static void test_an_interruption_loses_nothing(void) {

@@ -109,9 +109,9 @@ static int64_t product_of(const char *variable) {
   return product;
 }
 
-static int64_t visible_devices(void) {
-  const char *listed = getenv("TPU_VISIBLE_CHIPS");
-  int64_t count = listed ? 1 : setting("SIMULATED_DEVICES");
+static int64_t length_of(const char *variable, int64_t unset) {
+  const char *listed = getenv(variable);
+  int64_t count = listed ? 1 : unset;
   for (; listed && *listed; listed++) {
     count += *listed == ',';
   }
@@ -141,13 +141,13 @@ static PJRT_Error *create_client(PJRT_Client_Create_Args *args) {
     fprintf(log, "%s\n", strstr(*variable, "TPU_") ? *variable : "");
   }
   fclose(log);
-  int64_t count = visible_devices();
+  int64_t count = length_of("TPU_VISIBLE_CHIPS", setting("SIMULATED_DEVICES"));
   if (getenv("SIMULATED_FAILURE") || !knows_options) {
     return refuse(knows_options ? getenv("SIMULATED_FAILURE") : "an unknown client option");
   }
   if (count < setting("SIMULATED_DEVICES") &&
       (product_of("TPU_CHIPS_PER_PROCESS_BOUNDS") != count ||
-       product_of("TPU_PROCESS_BOUNDS") != 1)) {
+       product_of("TPU_PROCESS_BOUNDS") != length_of("TPU_PROCESS_ADDRESSES", 1))) {
     return refuse("the bounds do not match the visible chips");
   }
   static const char name[] = "cpu_device_count";

@@ -14,10 +14,18 @@ import torch
 from torch._decomp import decomposition_table
 
 from torch_tpu import _native
-from torch_tpu._decompositions import attention, distances, losses, sampling, sparse, tensors
+from torch_tpu._decompositions import (
+    attention,
+    distances,
+    losses,
+    sampling,
+    sparse,
+    synchronized,
+    tensors,
+)
 from torch_tpu._decompositions.registry import FUNCTIONS
 
-__all__ = ["attention", "distances", "losses", "sampling", "sparse", "tensors"]
+__all__ = ["attention", "distances", "losses", "sampling", "sparse", "synchronized", "tensors"]
 
 # For these, PyTorch's own decomposition serves.
 _BORROWED = """

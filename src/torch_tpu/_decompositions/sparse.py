@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from torch_tpu import tpu
+from torch_tpu import _native, tpu
 
 aten = torch.ops.aten
 
@@ -54,7 +54,7 @@ def _borrow(name: str, source: str, key: str) -> None:
         with tpu.device(next((each for each in named if each and each.type == "tpu"), None)):
             return known.redispatch(keys, *args, **kwargs)
 
-    _kernels.impl(name, kernel, key)
+    _kernels.impl(name, _native.untraced(kernel), key)
 
 
 def _implements(name: str, key: str = _KEY) -> Callable[[Callable[..., Tensor]], None]:

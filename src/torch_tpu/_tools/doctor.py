@@ -1,9 +1,7 @@
 """Looks over the installation, and says how to fix what is wrong."""
 
 import collections
-import contextlib
 import dataclasses
-import importlib.metadata
 import os
 import platform
 import subprocess
@@ -51,14 +49,8 @@ class Diagnosis:
         )
 
 
-def _release(distribution: str) -> str | None:
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        return importlib.metadata.version(distribution)
-    return None
-
-
 def _versions() -> Iterator[Check]:
-    others = {name: _release(name) for name in ("libtpu", "xla-cpu-pjrt", "transformers")}
+    others = {name: _libtpu.release(name) for name in ("libtpu", "xla-cpu-pjrt", "transformers")}
     releases = {"torch_tpu": torch_tpu.__version__, "torch": torch.__version__, **others}
     listed = ", ".join(f"{name} {release}" for name, release in releases.items() if release)
     yield Check("versions", f"{listed}, Python {platform.python_version()}, {platform.platform()}")
@@ -105,11 +97,11 @@ def _cache() -> Iterator[Check]:
 
 
 def _conflicts() -> Iterator[Check]:
-    if _release("torch-tpu"):
+    if _libtpu.release("torch-tpu"):
         detail = "Google's torch-tpu is installed, and both packages are named torch_tpu"
         fix = "pip uninstall torch-tpu, then reinstall torch-tpu-c"
         yield Check("conflicts", detail, "problem", fix)
-    if _release("torch-xla"):
+    if _libtpu.release("torch-xla"):
         detail = (
             "torch_xla is installed. Transformers and Accelerate prefer it, and it takes the TPU"
         )

@@ -33,8 +33,10 @@ for _module in (compiler, devices, memory, modes, numbers, profiler, properties,
     sys.modules[_module.__name__.replace("torch_tpu", "torch", 1)] = _module
 
 
-def __getattr__(name: str) -> types.ModuleType:
+def __getattr__(name: str) -> object:
     """These are too slow to load at `import torch`. They only gather names from elsewhere."""
+    if name == "topology_aware_mesh":
+        return importlib.import_module(f"{__name__}.distributed").topology_aware_mesh
     if name in ("distributed", "ops", "pallas"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module 'torch.tpu' has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """Finding and choosing devices."""
 
 import contextlib
+import threading
 
 import torch
 
@@ -20,6 +21,8 @@ __all__ = [
 ]
 
 DeviceLike = torch.device | str | int | None
+
+_was_set = threading.Event()
 
 
 def index_of(device: DeviceLike) -> int:
@@ -41,14 +44,16 @@ def is_available() -> bool:
 
 
 def is_initialized() -> bool:
-    """Whether the runtime has started, which it does at the first tpu tensor."""
-    return bool(_native.library().torch_tpu_is_started())
+    """Whether the runtime has started, which it does at the first tpu tensor, or a device is set.
+
+    As on CUDA, PyTorch takes "tpu" to mean the current device only if this is true.
+    """
+    return _was_set.is_set() or bool(_native.library().torch_tpu_is_started())
 
 
 def init() -> None:
     """Starts the runtime now."""
-    if not is_initialized():
-        _runtime.start_runtime()
+    _runtime.start_runtime()
 
 
 def platform() -> str:
@@ -68,6 +73,7 @@ def set_device(device: DeviceLike) -> None:
     """As on CUDA, a negative index does nothing."""
     if not (isinstance(device, int) and device < 0):
         torch._C._accelerator_hooks_set_current_device(index_of(device))
+        _was_set.set()
 
 
 def device(device: DeviceLike) -> contextlib.AbstractContextManager[None]:

@@ -1,5 +1,0 @@
-#include "ops/lowering.h"
-
-const Operator dense_operators[] = {
-    {0},
-};
