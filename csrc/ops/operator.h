@@ -66,7 +66,6 @@ struct Operator {
   X(paged)                   \
   X(sampling)                \
   X(quantized)               \
-                             \
   X(collective)              \
   X(movement)                \
   X(masking)                 \
