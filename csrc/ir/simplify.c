@@ -38,6 +38,20 @@ static bool is_matrix_transpose(const Graph *g, Ref ref, int batch_rank) {
   return is;
 }
 
+// A transposed matrix is converted or scaled as it lies, so that a product still sees the
+// transpose. That is how quantised weights reach one.
+static Ref before_transposing(Graph *g, const Node *node, const Ref *operands) {
+  bool is_scaled = node->opcode == IR_MULTIPLY;
+  if (!is_matrix_transpose(g, operands[0], 0) ||
+      (is_scaled && graph_node(g, operands[1])->opcode != IR_BROADCAST)) {
+    return NO_NODE;
+  }
+  Ref x = input_of(g, operands[0]);
+  x = is_scaled ? ir_multiply(g, x, ir_move_axis(g, operands[1], 0, 1))
+                : ir_convert(g, x, node->dtype);
+  return ir_move_axis(g, x, 0, 1);
+}
+
 // The axis along which `spread` only repeats its input, if that is the last of the product's batch.
 static int repeated_batch_axis(const Graph *g, const Node *spread, int64_t batch_elements) {
   const Shape *input = &graph_node(g, *graph_operands(g, spread))->shape;
@@ -151,7 +165,8 @@ Ref simplify_node(Graph *g, const Node *node, const Ref *operands) {
       // XLA takes a product with a converted false for zero, even if the other factor is NaN.
       return input->dtype == DTYPE_BOOL && dtype_in(node->dtype, INEXACT)
                  ? ir_convert(g, ir_convert(g, x, DTYPE_I32), node->dtype)
-                 : NO_NODE;
+                 : before_transposing(g, node, operands);
+    case IR_MULTIPLY: return before_transposing(g, node, operands);
     case IR_TRANSPOSE: return simplify_transpose(g, node, x);
     case IR_UPDATE: return simplify_update(g, node, operands);
     case IR_DOT: return simplify_dot(g, node, operands);

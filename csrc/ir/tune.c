@@ -1,6 +1,8 @@
 #include "ir/tune.h"
 
 #include "ir/builder.h"
+#include "ir/float8.h"
+#include "ir/loop.h"
 #include "ir/patches.h"
 #include "ir/rewrite.h"
 #include "ir/tiles.h"
@@ -87,9 +89,60 @@ static bool prefers_patches(const Node *node, const Shape *input, const Shape *k
          (taps > pixels || shape_elements(&node->shape) / kernel->sizes[0] < kernel->sizes[0]);
 }
 
+// What `ref` was before any conversions to a float type.
+static Ref before_widening(const Graph *g, Ref ref) {
+  while (graph_node(g, ref)->opcode == IR_CONVERT && dtype_is_float(ir_dtype(g, ref))) {
+    ref = graph_operands(g, graph_node(g, ref))[0];
+  }
+  return ref;
+}
+
+static Ref converted(Graph *g, Ref x, DType dtype) {
+  bool has_float8 = dtype_is_float8(dtype) || dtype_is_float8(ir_dtype(g, x));
+  return (has_float8 ? convert_float8_by_bits : ir_convert)(g, x, dtype);
+}
+
+// `weights` has a byte an element, which every float type holds exactly. A vector reads it in
+// place. For more rows it is widened a tile at a time, or XLA would widen all of a program's at its
+// start.
+static Ref tune_small_weights(Graph *g, const Node *node, Ref left, Ref weights) {
+  enum { TILE_ELEMENTS = 1 << 18, LEAST_TILE = 128 };
+  int64_t inputs = ir_size(g, weights, 1);
+  if (shape_elements(&graph_node(g, left)->shape) == inputs) {
+    return tune_narrow_vector(g, node, left, converted(g, weights, DTYPE_F32));
+  }
+  int last = node->shape.rank - 1;
+  int64_t outputs = node->shape.sizes[last];
+  int64_t steps = MAX(outputs / MAX(TILE_ELEMENTS / inputs, LEAST_TILE), 1);
+  Node tile = *node;
+  int64_t size = tile.shape.sizes[last] = (outputs + steps - 1) / steps;
+  Ref zeros = ir_zeros(g, DTYPE_F32, node->shape);
+  Loop loop = ir_loop_begin(g, ir_constant(g, DTYPE_I32, number_integer(steps)), &zeros, 1);
+  // The last tile may pass the end, and both the slice and the update then move back.
+  Ref start = ir_multiply(g, loop.step, ir_like(g, loop.step, (double)size));
+  Ref bytes = ir_slice(g, ir_bitcast(g, weights, DTYPE_I8), 0, start, size, 1);
+  Ref part = converted(g, ir_bitcast(g, bytes, ir_dtype(g, weights)), DTYPE_F32);
+  Ref product = tune_dot(g, &tile, ir_convert(g, left, DTYPE_F32), part);
+  Ref written = ir_update(g, loop.state[0], product, last, start);
+  ir_loop_end(g, &loop, &written, NO_NODE);
+  return loop.state[0];
+}
+
 static Ref tune_node(Rewrite *r, Ref ref) {
   const Node *node = graph_node(r->source, ref);
+  if (node->opcode == IR_CONVERT) {
+    return converted(r->g, rewrite_operand(r, ref, 0), node->dtype);
+  }
   if (node->opcode == IR_DOT) {
+    Ref weights = before_widening(r->source, graph_operands(r->source, node)[1]);
+    const Node *stored = graph_node(r->source, weights);
+    if (node->dtype == DTYPE_F32 && dtype_bytes(stored->dtype) == 1 &&
+        stored->dtype != DTYPE_BOOL && stored->shape.rank == 2 &&
+        node->attributes.right_axis == 1 && !node->attributes.batch_rank &&
+        shape_elements(&stored->shape) &&
+        graph_node(r->source, graph_before_reshape(r->source, weights))->opcode == IR_PARAMETER) {
+      return tune_small_weights(r->g, node, rewrite_operand(r, ref, 0), r->map[weights]);
+    }
     return tune_dot(r->g, node, rewrite_operand(r, ref, 0), rewrite_operand(r, ref, 1));
   }
   const Ref *operands = graph_operands(r->source, node);

@@ -13,6 +13,7 @@ _BRIDGES = {
     "torch._inductor.compile_fx": "inductor",
     "torch.autograd.profiler": "profiler",
     "safetensors": "safetensors",
+    "torchao.quantization.quant_api": "torchao",
     "torch.nn.attention.flex_attention": "flex_attention",
     "transformers.utils.import_utils": "transformers_flex",
 }
