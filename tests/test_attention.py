@@ -130,7 +130,8 @@ def test_a_long_sequence_needs_far_less_memory_than_its_scores():
         import resource, torch
         def peak(length):
             x = torch.randn(1, 4, length, 8).to("tpu").requires_grad_()
-            torch.nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True).sum().backward()
+            y = torch.nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True)
+            y.sum().backward()
             assert x.grad.isfinite().all()
             return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         before = peak(1100)

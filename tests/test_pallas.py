@@ -148,6 +148,68 @@ def test_a_kernel_that_uses_the_chip_is_interpreted():
     assert grown["host_fallbacks"] == 0
 
 
+def test_a_kernel_that_was_built_beforehand_is_interpreted():
+    def kernel(x_ref, out_ref):
+        out_ref[...] = x_ref[...] + 1
+
+    built = jax.jit(pl.pallas_call(kernel, jax.ShapeDtypeStruct((8, 128), "float32")))
+
+    @op
+    def successors(x: jax.Array) -> list[jax.Array]:
+        return [jax.lax.fori_loop(0, n, lambda _, x: built(x), x) for n in range(12)]
+
+    x = torch.randn(8, 128)
+    with counting() as grown:
+        agree(successors(x.to("tpu")), [x + n for n in range(12)])
+    assert grown["host_fallbacks"] == 0
+
+
+def test_a_copy_of_a_run_time_size_takes_the_slower_interpreter():
+    def kernel(count_ref, x_ref, out_ref):
+        out_ref[...] = jnp.zeros(out_ref.shape)
+        rows = pl.ds(0, count_ref[0])
+        pltpu.sync_copy(x_ref.at[rows], out_ref.at[rows])
+
+    @op
+    def first_rows(count: jax.Array, x: jax.Array) -> jax.Array:
+        specs = [pl.BlockSpec(memory_space=space) for space in (pltpu.SMEM, pl.ANY)]
+        return pl.pallas_call(kernel, jax.ShapeDtypeStruct(x.shape, x.dtype), in_specs=specs)(
+            count, x
+        )
+
+    x = torch.randn(16, 128)
+    with counting() as grown:
+        got = first_rows(torch.tensor([8]).int().to("tpu"), x.to("tpu"))
+    agree(got, torch.cat([x[:8], x[8:] * 0]))
+    assert grown["host_fallbacks"] == 1
+
+
+def test_a_donated_input_keeps_its_value_if_it_is_still_held():
+    @op(donate_argnums=0)
+    def doubled(x: jax.Array) -> jax.Array:
+        return scaled_by_kernel(x, 2)
+
+    x = torch.randn(8, 128)
+    held = x.to("tpu")
+    agree((doubled(held), doubled(doubled(held + 1)), held), (x * 2, (x + 1) * 4, x))
+
+
+def test_kernels_under_compile():
+    rms_norm = runpy.run_path(str(EXAMPLE))["rms_norm"]
+    x, weight = (torch.randn(shape, requires_grad=True) for shape in [(16, 128), 128])
+
+    def step(norm, *inputs):
+        y = norm(*inputs)
+        return y, torch.autograd.grad(y, inputs)
+
+    compiled = torch.compile(lambda x, w: rms_norm(x.sin(), w).cos().sum(), fullgraph=True)
+    with counting() as grown:
+        got = step(compiled, x.to("tpu"), weight.to("tpu"))
+    want = step(lambda x, w: torch.rms_norm(x.sin(), [128], w, 1e-6).cos().sum(), x, weight)
+    assert_close(got, want, check_device=False, rtol=1e-4, atol=1e-4)
+    assert grown["host_fallbacks"] == 0
+
+
 def by_callback(x: jax.Array) -> jax.Array:
     return jax.pure_callback(np.linalg.inv, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
 

@@ -37,13 +37,14 @@ def test_the_selftest_passes_on_the_simulation(tmp_path):
     details = {check["name"]: check["detail"] for check in report["checks"]}
     assert details["start"] == "4 x TPU v6e, 8.0 GiB each"
     assert "libtpu 0.0.50" in details["versions"]
+    assert "tpu_custom_call" in details["tuned kernels"], "only a TPU can compile them"
     assert (
         "on the tpu platform" in details["selftest"] and "0 host fallbacks" in details["selftest"]
     )
 
 
 def test_the_selftest_can_fail():
-    assert "not close" in selftest._problem_with(
+    assert "not close" in selftest.problem_with(
         lambda device: torch.tensor(1 + 1e-3 * (device == "tpu"))
     )
 

@@ -36,7 +36,7 @@ def align_jagged_to_multiple(nt: Tensor, multiple: int = 128, padding_value: flo
 
 
 def strip_jagged_padding(nt: Tensor, valid_tokens: int | None = None) -> Tensor:
-    """A view without those tokens. Unless told how many are valid, it reads the last offset back."""
+    """A view without those tokens. Without `valid_tokens`, it reads the last offset back."""
     values, axis = _values_and_axis(nt)
     count = int(nt.offsets()[-1]) if valid_tokens is None else valid_tokens  # type: ignore[attr-defined]
     if not 0 <= count <= values.size(axis):

@@ -1,4 +1,4 @@
-"""JAX and Pallas functions as operators. docs/pallas.md describes them.
+"""JAX and Pallas functions as operators. docs/kernels.md describes them.
 
 Only `switch` may be imported without JAX.
 """

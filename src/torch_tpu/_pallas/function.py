@@ -13,6 +13,7 @@ from jax.experimental.pallas import tpu as pltpu
 
 from torch_tpu import _native
 from torch_tpu._pallas import arrays, stablehlo, target
+from torch_tpu._pallas.interpreting import jitted
 
 Tensors = list[torch.Tensor]
 
@@ -32,8 +33,8 @@ _native.define(
 )
 
 
-def _is_wide(array: jax.ShapeDtypeStruct) -> bool:
-    return str(array.dtype) in ("int64", "uint64", "float64", "complex128")
+def has_wide_type(inputs: Sequence[jax.ShapeDtypeStruct]) -> bool:
+    return any(str(x.dtype) in ("int64", "uint64", "float64", "complex128") for x in inputs)
 
 
 class Function:
@@ -51,8 +52,10 @@ class Function:
         aliases: Mapping[int, int] | None = None,
     ) -> None:
         self._name, self._inputs = name, inputs
-        self._jitted = jax.jit(function, keep_unused=True)
-        self._has_wide_inputs = any(map(_is_wide, inputs))
+        self._function = function
+        self._on_host = jitted(function, True)
+        self._jitted = jitted(function, None) if target.is_tpu() else self._on_host
+        self._has_wide_inputs = has_wide_type(inputs)
         self._host_interpreter: object = True
         self._number = next(_numbers)
         _functions[self._number] = self
@@ -77,7 +80,7 @@ class Function:
                 return
 
     def _tracing(self) -> Any:  # noqa: ANN401
-        return target.tracing(None if target.is_tpu() else True, self._has_wide_inputs)
+        return target.tracing(target.interpreter(), self._has_wide_inputs)
 
     def _export(self) -> stablehlo.Functions:
         export = jax.export.export(
@@ -95,7 +98,7 @@ class Function:
     def _module(self) -> int | None:
         try:
             text, entry, _ = self._export()
-        except NotImplementedError as error:
+        except Exception as error:
             # What the TPU's compiler lacks is a fault in the kernel, which its author must see.
             if target.is_tpu() and "host_callbacks" not in str(error):
                 raise
@@ -110,15 +113,18 @@ class Function:
 
     def _interpret(self, inputs: Tensors) -> Tensors:
         with target.tracing(self._host_interpreter, self._has_wide_inputs):
-            results = self._jitted(*map(arrays.to_numpy, inputs))
+            results = self._on_host(*map(arrays.to_numpy, inputs))
         return [arrays.to_tensor(result) for result in jax.tree.leaves(results)]
 
     def run_in_jax(self, inputs: Tensors) -> Tensors:
         try:
             return self._interpret(inputs)
-        except NotImplementedError:
-            # Pallas's slower interpreter has more of a TPU.
+        except Exception:
+            if self._host_interpreter is not True:
+                raise
+            # Pallas's slower interpreter has more of a TPU. The other fails with any kind of error.
             self._host_interpreter = pltpu.InterpretParams()
+            self._on_host = jitted(self._function, self._host_interpreter)
             return self._interpret(inputs)
 
     def __call__(self, device: torch.device, inputs: Tensors) -> Tensors:

@@ -41,16 +41,20 @@ class Operator:
     """The kernel and the fake kernel, which share what has been traced."""
 
     def __init__(
-        self, name: str, function: Callable[..., object], donate_argnums: Sequence[int]
+        self,
+        name: str,
+        function: Callable[..., object],
+        donate_argnums: Sequence[int],
+        create: Callable[..., Function],
     ) -> None:
-        self._name, self._function = name, function
+        self._name, self._function, self._create = name, function, create
         self._traced: dict[object, Function] = {}
         schema = schema_of(name, function)
         self.definition = torch.library.custom_op(name, self.run, mutates_args=(), schema=schema)
         self.definition.register_fake(self.describe)
         self.definition.__doc__ = inspect.getdoc(function)
         # Tells the compile backend that a call only records, so that it splits no region.
-        self.definition._opoverload.records_on_tpu = True  # type: ignore[attr-defined]
+        self.definition._opoverload.records_on_tpu = create is Function  # type: ignore[attr-defined]
         self._schema = self.definition._opoverload._schema
         self._donated = donate_argnums
         types = [str(parameter.type) for parameter in self._schema.arguments]
@@ -70,7 +74,7 @@ class Operator:
 
         # The dispatcher leaves out the last arguments if they have their defaults.
         slots = jax.tree.leaves([args[i] for i in self._donated if i < len(args)])
-        traced = Function(self._name, of_arrays, list(map(arrays.placeholder, tensors)), slots)
+        traced = self._create(self._name, of_arrays, list(map(arrays.placeholder, tensors)), slots)
         self._check_results(traced.tree.unflatten(range(len(traced.results))))
         return traced
 

@@ -43,6 +43,6 @@ class tuned_kernels:
 
 def turn(on: bool) -> None:
     if on and not _routes:
-        _routes.append(module_that_needs_jax("routes").install())
-    elif _routes and not on:
+        _routes.extend(module_that_needs_jax("routes").install())
+    while _routes and not on:
         _routes.pop()._destroy()  # type: ignore[no-untyped-call]

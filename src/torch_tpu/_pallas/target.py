@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 from jax.experimental.pallas import tpu as pltpu
@@ -10,6 +11,7 @@ from jax.experimental.pallas import tpu as pltpu
 from torch_tpu import _hardware, _runtime
 from torch_tpu._hardware import TpuVersion
 
+LANES = 128
 # JAX's name for each chip, and the TensorCores that one device has.
 _CHIPS = {
     TpuVersion.V5E: ("TPU v5 lite", 1),
@@ -37,6 +39,10 @@ def chip() -> jax.sharding.AbstractDevice:
     return jax.sharding.AbstractDevice(*_CHIPS[version], "tpu")
 
 
+def interpreter() -> bool | None:
+    return None if is_tpu() else True
+
+
 @contextlib.contextmanager
 def tracing(interpreter: object, has_wide_inputs: bool) -> Iterator[None]:
     """`interpreter` overrides each kernel's `interpret` argument, unless it is None."""
@@ -47,3 +53,8 @@ def tracing(interpreter: object, has_wide_inputs: bool) -> Iterator[None]:
         jax.enable_x64(has_wide_inputs or jax.enable_x64.value),
     ):
         yield
+
+
+def full_precision(x: jax.Array) -> Any:  # noqa: ANN401
+    """Without it, a TPU would round float32 to bfloat16 to multiply it."""
+    return jax.default_matmul_precision("highest" if x.dtype == "float32" else "default")

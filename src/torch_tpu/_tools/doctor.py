@@ -145,6 +145,20 @@ def _run(look: Callable[[], Iterator[Check]]) -> list[Check]:
         return [Check(look.__name__.strip("_"), str(error), "problem")]
 
 
+def _tuned_kernels() -> Iterator[Check]:
+    """They are off by default, so their failure is a problem only for who turns them on."""
+    from torch_tpu._tools.routes import compare_routes
+
+    try:
+        for line in compare_routes():
+            yield Check("tuned kernels", line)
+    except ModuleNotFoundError as error:
+        yield Check("tuned kernels", f"not checked, since {error}", "note")
+    except RuntimeError as error:
+        status = "problem" if _settings.wants_tuned_kernels() else "note"
+        yield Check("tuned kernels", str(error), status, "leave TORCH_TPU_TUNED_KERNELS unset")
+
+
 def diagnose(selftest: bool = False) -> Diagnosis:
     looks = (_versions, _chips, _plugin, _cache, _conflicts, _start)
     diagnosis = Diagnosis([check for look in looks for check in _run(look)])
@@ -155,4 +169,6 @@ def diagnose(selftest: bool = False) -> Diagnosis:
         fix = "paste this report into a bug report" if failures else ""
         diagnosis.checks += [Check(name, problem, "problem") for name, problem in failures.items()]
         diagnosis.checks.append(Check("selftest", summary, "problem" if failures else "ok", fix))
+        if torch.tpu.platform() == "tpu":  # type: ignore[attr-defined]
+            diagnosis.checks += _tuned_kernels()
     return diagnosis

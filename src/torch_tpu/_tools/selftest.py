@@ -156,7 +156,7 @@ def _cases() -> Iterator[tuple[str, Case]]:
     yield "training", _train
 
 
-def _problem_with(case: Case) -> str | None:
+def problem_with(case: Case) -> str | None:
     def results(device: str) -> list[Tensor]:
         torch.manual_seed(0)
         return [result.detach().cpu() for result in tree_leaves(case(device))]
@@ -172,7 +172,7 @@ def run_cases() -> tuple[str, dict[str, str]]:
     """Returns a summary, and the problem of each case that failed."""
     began, cases = time.monotonic(), dict(_cases())
     problems = {
-        name: _problem_with(cases[name])
+        name: problem_with(cases[name])
         for name in tqdm(cases, "Selftest", leave=False, disable=None)
     }
     failures = {name: problem for name, problem in problems.items() if problem}
