@@ -16,6 +16,7 @@ _BRIDGES = {
     "torchao.quantization.quant_api": "torchao",
     "torch.nn.attention.flex_attention": "flex_attention",
     "transformers.utils.import_utils": "transformers_flex",
+    "helion.runtime.kernel": "helion",
 }
 
 
