@@ -13,9 +13,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
+double seconds(std::chrono::duration<double> duration) { return duration.count(); }
+double seconds_since(Clock::time_point start) { return seconds(Clock::now() - start); }
 
 struct Watched {
   std::shared_ptr<Channel> channel;
@@ -53,20 +52,20 @@ void spoil(c10::Device device, int64_t code) {
   op.call(at::empty({}, at::TensorOptions(device).dtype(c10::kInt)), code);
 }
 
-void Channel::agree(const std::string &call, int device, bool always_meets) {
+void Channel::agree(const std::string &call, int device,
+                    std::optional<std::chrono::milliseconds> timeout) {
   const bool introduces = device >= 0 && device_ < 0;
   TORCH_CHECK(device < 0 || introduces || device == device_,
               "this process group runs on tpu:", device_,
               ", and was given a tensor on tpu:", device);
   std::vector<int> ids;
-  if (always_meets || introduces || group_->may_have_failed ||
-      !forecast_is(&forecast_, call.c_str())) {
+  if (timeout || introduces || group_->may_have_failed || !forecast_is(&forecast_, call.c_str())) {
     DevicePlace place = {.id = -1};
     check(introduces ? engine_device_place(device, &place) : nullptr);
     try {
       const c10::IValue met =
           call_python("meet", {group_->id, peer_, call_count_ + 1, call, forecast_next(&forecast_),
-                               place.id, group_->timeout_seconds.load()});
+                               place.id, seconds(timeout.value_or(group_->options->timeout))});
       TORCH_CHECK(met.isIntList(), "a collective cannot start while Python exits");
       const std::vector<int64_t> all = met.toIntVector();
       ids.assign(all.begin(), all.end());
@@ -96,7 +95,7 @@ at::Tensor Channel::exchange(const std::string &call, Exchange exchange, const a
   static const auto op =
       own_operator<at::Tensor(const at::Tensor &, int64_t, int64_t, int64_t, int64_t)>(
           "torch_tpu::_exchange");
-  agree(call, x.device().index(), false);
+  agree(call, x.device().index(), {});
   const int team = team_for(exchange);
   check(engine_set_apart(device_, team));
   at::Tensor result =
@@ -108,7 +107,7 @@ at::Tensor Channel::exchange(const std::string &call, Exchange exchange, const a
 void Channel::watch(const std::string &call, double waited_seconds, const std::string &trouble) {
   try {
     call_python("watch", {group_->id, peer_, call_count_.load(), call, waited_seconds,
-                          group_->timeout_seconds.load(), trouble});
+                          seconds(group_->options->timeout), trouble});
   } catch (const std::exception &) {
     group_->may_have_failed = true;
     throw;

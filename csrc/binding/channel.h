@@ -1,11 +1,10 @@
 // The ranks that make the same calls in the same order: a whole group, or a pair in it.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <atomic>
 #include <future>
 #include <memory>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "binding/core.h"
 
@@ -20,7 +19,8 @@ namespace torch_tpu {
 struct Membership {
   int64_t id;
   int rank, size;
-  std::atomic<double> timeout_seconds;
+  // Those of the group's Gloo, since PyTorch changes a group's timeout only there.
+  c10::intrusive_ptr<c10d::Backend::Options> options;
   std::atomic<bool> may_have_failed = false;
 };
 
@@ -41,9 +41,11 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   int64_t call_count() const { return call_count_; }
   // Returns once it is safe to launch the call. Otherwise it raises.
-  void agree(const std::string &call) { agree(call, -1, false); }
+  void agree(const std::string &call) { agree(call, -1, {}); }
   // Returns once every member has made the call.
-  void meet(const std::string &call) { agree(call, -1, true); }
+  void meet(const std::string &call, std::chrono::milliseconds timeout) {
+    agree(call, -1, timeout);
+  }
   // Records the collective as a StableHLO operation. `x` comes from `staged`.
   at::Tensor exchange(const std::string &call, Exchange exchange, const at::Tensor &x);
   // For work that the peers take part in. It raises if they cannot or do not in time.
@@ -54,7 +56,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
   void close();
 
  private:
-  void agree(const std::string &call, int device, bool always_meets);
+  // With a timeout of its own, even a foreseen call waits for the members.
+  void agree(const std::string &call, int device, std::optional<std::chrono::milliseconds> timeout);
   int team_for(Exchange exchange) const;
 
   std::shared_ptr<Membership> group_;

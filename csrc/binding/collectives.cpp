@@ -49,10 +49,8 @@ std::string describe(const at::Tensor &x) {
 
 // The types that every transport moves are the integers and the floats that the device computes
 // with.
-at::Tensor as_movable(const at::Tensor &x) {
-  if (x.is_complex()) {
-    return as_movable(at::view_as_real(x.resolve_conj()));
-  }
+at::Tensor as_movable(at::Tensor x) {
+  x = x.is_complex() ? at::view_as_real(x.resolve_conj()) : x;
   if (!x.is_floating_point() || (x.element_size() > 1 && device_dtype(x.scalar_type()))) {
     return x;
   }

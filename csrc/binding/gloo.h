@@ -1,8 +1,6 @@
 // XLA's CPU plugin has no collectives between processes, so there Gloo carries the bytes.
 #pragma once
 
-#include <torch/csrc/distributed/c10d/Backend.hpp>
-
 #include "binding/channel.h"
 
 namespace torch_tpu {

@@ -1,6 +1,4 @@
 // c10d's interface, in terms of the few collectives in collectives.h.
-#include <c10/util/ScopeExit.h>
-
 #include <numeric>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
@@ -119,13 +117,9 @@ class Backend final : public c10d::Backend {
 
   // NOLINTNEXTLINE(readability-const-return-type): c10d declares it so.
   const std::string getBackendName() const override { return "tpu_dist"; }
-  c10::intrusive_ptr<Options> getBackendOptions() override {
-    return c10::make_intrusive<Options>(
-        getBackendName(),
-        std::chrono::milliseconds(static_cast<int64_t>(group_->timeout_seconds * 1000)));
-  }
+  c10::intrusive_ptr<Options> getBackendOptions() override { return group_->options; }
   void setTimeout(std::chrono::milliseconds timeout) override {
-    group_->timeout_seconds = std::chrono::duration<double>(timeout).count();
+    group_->options->timeout = timeout;
   }
   void setSequenceNumberForGroup() override {}
   uint64_t getSequenceNumberForGroup() override { return run_.channel().call_count(); }
@@ -295,25 +289,18 @@ class Backend final : public c10d::Backend {
   void startCoalescing() override { batch_.emplace(); }
   // A device waits in each send or receive, so all ranks must take a batch in one order.
   WorkPtr endCoalescing() override {
-    std::vector<Post> posts = std::exchange(batch_, std::nullopt).value_or(std::vector<Post>());
-    std::ranges::stable_sort(posts, {}, [&](const Post &post) {
-      return post.is_sender ? std::pair(rank_, post.peer) : std::pair(post.peer, rank_);
-    });
+    const Batch posts = std::exchange(batch_, std::nullopt).value_or(Batch());
     auto work = c10::make_intrusive<Work>(OpType::COALESCED, Tensors());
-    for (const Post &post : posts) {
+    for (const auto &[ends, post] : posts) {
       begin(post, *work);
     }
     return work;
   }
 
   WorkPtr barrier(const c10d::BarrierOptions &options) override {
-    const double timeout = group_->timeout_seconds;
-    const auto restore = c10::make_scope_exit([&] { group_->timeout_seconds = timeout; });
-    if (options.timeout != c10d::kUnsetTimeout) {
-      setTimeout(options.timeout);
-    }
     check(device_ ? engine_wait_for_launches(device_->index()) : nullptr);
-    run_.channel().meet("barrier");
+    run_.channel().meet("barrier", options.timeout == c10d::kUnsetTimeout ? group_->options->timeout
+                                                                          : options.timeout);
     return c10::make_intrusive<Work>(OpType::BARRIER, Tensors());
   }
   void monitoredBarrier(const c10d::BarrierOptions &options, bool /*waits_for_all*/) override {
@@ -327,6 +314,7 @@ class Backend final : public c10d::Backend {
     bool is_sender;
     int tag;
   };
+  using Batch = std::multimap<std::pair<int, int>, Post>;  // By sender, then receiver.
 
   int checked_rank(int64_t rank) const {
     TORCH_CHECK_VALUE(rank >= 0 && rank < size_, "a group of ", size_, " has no rank ", rank);
@@ -425,7 +413,8 @@ class Backend final : public c10d::Backend {
     auto work = c10::make_intrusive<Work>(post.is_sender ? OpType::SEND : OpType::RECV,
                                           Tensors{post.tensor});
     if (batch_) {
-      batch_->push_back(post);
+      batch_->emplace(post.is_sender ? std::pair(rank_, post.peer) : std::pair(post.peer, rank_),
+                      post);
     } else {
       begin(post, *work);
     }
@@ -458,7 +447,7 @@ class Backend final : public c10d::Backend {
 
   std::shared_ptr<Membership> group_;
   Collectives run_;
-  std::optional<std::vector<Post>> batch_;
+  std::optional<Batch> batch_;
   std::optional<c10::Device> device_;
 };
 
@@ -484,17 +473,18 @@ class Timer final : public c10d::Timer {
 using GroupPtr = c10::intrusive_ptr<c10d::ProcessGroup>;
 
 // Backends cannot be arguments, so each Gloo comes as a group's backend for the CPU.
-GroupPtr create_process_group(int64_t id, double timeout_seconds, const GroupPtr &for_cpu,
+GroupPtr create_process_group(int64_t id, const GroupPtr &for_cpu,
                               const std::optional<GroupPtr> &transport) {
   using Type = c10d::ProcessGroup::BackendType;
   const int rank = for_cpu->getRank();
   const int size = for_cpu->getSize();
   GroupPtr group = c10::make_intrusive<ProcessGroup>(for_cpu->getStore(), rank, size);
   group->setBackend(c10::kCPU, Type::GLOO, for_cpu->getBackend(c10::kCPU));
-  group->setBackend(
-      kTpu, Type::CUSTOM,
-      c10::make_intrusive<Backend>(std::make_shared<Membership>(id, rank, size, timeout_seconds),
-                                   transport ? (*transport)->getBackend(c10::kCPU) : nullptr));
+  group->setBackend(kTpu, Type::CUSTOM,
+                    c10::make_intrusive<Backend>(
+                        std::make_shared<Membership>(
+                            id, rank, size, for_cpu->getBackend(c10::kCPU)->getBackendOptions()),
+                        transport ? (*transport)->getBackend(c10::kCPU) : nullptr));
   group->setDefaultBackend(Type::CUSTOM);
   return group;
 }

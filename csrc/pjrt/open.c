@@ -158,7 +158,7 @@ static Status take_fingerprint(Plugin *plugin, const char *path) {
   text_print(out, "%.*s\n%.*s\n%lld %lld\n", (int)version.platform_version_size,
              version.platform_version, (int)kind.device_kind_size, kind.device_kind,
              (long long)file.st_size, (long long)file.st_mtime);
-  static const char *const flag_variables[] = {"XLA_FLAGS", "LIBTPU_INIT_ARGS"};
+  static const char *const flag_variables[] = {"XLA_FLAGS", "LIBTPU_INIT_ARGS", "PJRT_NPROC"};
   for (size_t i = 0; i < COUNT_OF(flag_variables); i++) {
     const char *flags = getenv(flag_variables[i]);
     text_print(out, "%s\n", flags ? flags : "");

@@ -80,6 +80,9 @@ def _start() -> None:
         )
     except ValueError as error:
         raise RuntimeError(str(error)) from None
+    if platform == "cpu" and (neighbours := _settings.local_world_size()) > 1:
+        # The plugin's idle threads spin, so each rank starts them only for its share of the cores.
+        os.environ.setdefault("PJRT_NPROC", str(max(len(os.sched_getaffinity(0)) // neighbours, 1)))
     job = _job()
     ownership = _ownership(platform, job)
     # First, since a Ctrl-C that comes while the plugin loads is raised as soon as it has.

@@ -33,13 +33,13 @@ def torchrun(size, *arguments):
 class Job:
     """Runs the cases once, so that each can be a test of its own."""
 
-    def __init__(self, folder, size, names, on_threads=False):
+    def __init__(self, folder, size, names, on_threads=False, **variables):
         self.folder, self.size = folder, size
         program = ["-m", "ranks", str(folder), *names]
         command = [sys.executable, *program, f"--threads={size}"]
         self.process = subprocess.run(
             command if on_threads else torchrun(size, *program),
-            env=environment(TORCH_TPU_CPU_DEVICES=size if on_threads else None),
+            env=environment(TORCH_TPU_CPU_DEVICES=size if on_threads else None, **variables),
             capture_output=True,
             text=True,
             timeout=1200,

@@ -46,12 +46,11 @@ def run_on_threads(size, function):
     dist.distributed_c10d._world = ThreadLocalWorld()
     torch._C._distributed_c10d._set_thread_isolation_mode(True)
     store = dist.HashStore()
-    # These two assume that all threads have one device.
     ShardingPropagator._fake_mode_lock = threading.Lock()
-    torch._dynamo.config.fake_tensor_cache_enabled = False
 
     def run_rank(rank):
         torch.tpu.set_device((rank + 1) % size if size < 4 else (2, 0, 3, 1)[rank])
+        torch._dynamo.config.fake_tensor_cache_enabled = False  # It assumes one device.
         # Hooks must find this thread's groups.
         with torch.autograd.set_multithreading_enabled(False):
             dist.init_process_group(store=store, rank=rank, world_size=size, timeout=shared.timeout)

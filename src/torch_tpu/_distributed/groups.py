@@ -2,8 +2,8 @@
 
 import atexit
 import contextlib
-import datetime
 import itertools
+import os
 import uuid
 from typing import Any
 
@@ -30,14 +30,14 @@ def _are_threads_of_one_process(store: Store, rank: int, size: int) -> bool:
 def _boxed_gloo(store: Store, name: str, options: Any, connects_now: bool) -> object:  # noqa: ANN401
     rank, size = options.group_rank, options.group_size
     gloo_class: Any = dist.ProcessGroupGloo
-    own_store = PrefixStore(name, store)
-    if connects_now:
-        gloo = gloo_class(own_store, rank, size, options.timeout)
-    else:
-        settings = gloo_class._Options()
-        settings._timeout = options.timeout
-        settings._devices = [gloo_class.create_default_device(lazy_init=True)]
-        gloo = gloo_class(own_store, rank, size, settings)
+    settings = gloo_class._Options()
+    settings._timeout = options.timeout
+    interfaces = os.environ.get("GLOO_SOCKET_IFNAME", "").replace(",", " ").split()
+    settings._devices = [
+        gloo_class.create_device(interface=interface, lazy_init=not connects_now)
+        for interface in interfaces
+    ] or [gloo_class.create_default_device(lazy_init=not connects_now)]
+    gloo = gloo_class(PrefixStore(name, store), rank, size, settings)
     holder = dist.ProcessGroup(options.store, rank, size)
     holder._register_backend(torch.device("cpu"), dist.ProcessGroup.BackendType.GLOO, gloo)
     return holder.boxed()
@@ -45,7 +45,6 @@ def _boxed_gloo(store: Store, name: str, options: Any, connects_now: bool) -> ob
 
 def create(options: Any) -> dist.ProcessGroup:  # noqa: ANN401
     rank, size = options.group_rank, options.group_size
-    timeout: datetime.timedelta = options.timeout
     store = job.fresh_part_of(options.store, rank)
     are_threads = _are_threads_of_one_process(store, rank, size)
     if not options.global_ranks_in_group and not are_threads:
@@ -57,7 +56,6 @@ def create(options: Any) -> dist.ProcessGroup:  # noqa: ANN401
     boxed = _native.call(
         "create_process_group",
         number,
-        timeout.total_seconds(),
         _boxed_gloo(store, "cpu", options, connects_now=uses_gloo),
         _boxed_gloo(store, "transport", options, connects_now=True) if uses_gloo else None,
     )
