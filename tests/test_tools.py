@@ -6,6 +6,7 @@ import pty
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 import torch
@@ -16,7 +17,7 @@ from torch import nn
 
 import torch_tpu
 from torch_tpu import _hardware
-from torch_tpu._tools import doctor, selftest
+from torch_tpu._tools import doctor, selftest, skills
 
 
 def tool(*arguments, status=0, **environment):
@@ -41,6 +42,19 @@ def test_the_selftest_passes_on_the_simulation(tmp_path):
     assert (
         "on the tpu platform" in details["selftest"] and "0 host fallbacks" in details["selftest"]
     )
+
+
+def test_installing_the_skills_keeps_a_users_changes(tmp_path):
+    files = tool("skills", "--json", tmp_path / "my skills")["files"]
+    assert len(files) == 3
+    for path in map(Path, files):
+        assert path.read_text().startswith(f"---\nname: {path.parent.name}\ndescription: ")
+    path.write_text("mine")
+    with pytest.raises(ValueError, match="has been changed"):
+        skills.install_skills(tmp_path / "my skills", force=False)
+    assert path.read_text() == "mine"
+    skills.install_skills(tmp_path / "my skills", force=True)
+    assert path.read_text() != "mine"
 
 
 def test_the_selftest_can_fail():

@@ -46,6 +46,11 @@ def _parser() -> argparse.ArgumentParser:
     add("cache", "show the disk cache").add_argument(
         "--clear", action="store_true", help="empty it"
     )
+    skills = add("skills", "install the skills for coding agents into a project")
+    skills.add_argument(
+        "folder", type=Path, nargs="?", default=".agents/skills", help="default: %(default)s"
+    )
+    skills.add_argument("--force", action="store_true", help="replace those that differ")
     return parser
 
 
@@ -81,13 +86,15 @@ def _watch(options: argparse.Namespace) -> tuple[Any, int]:
 
 
 def _run(options: argparse.Namespace) -> tuple[Any, int]:
-    from torch_tpu._tools import cache, doctor
+    from torch_tpu._tools import cache, doctor, skills
 
     if options.command == "doctor":
         diagnosis = doctor.diagnose(options.selftest)
         return diagnosis, int(diagnosis.has_problem)
     if options.command == "cache":
         return cache.cache_use(options.clear), 0
+    if options.command == "skills":
+        return skills.install_skills(options.folder, options.force), 0
     if not options.script.is_file():
         raise ValueError(f"there is no script {options.script}")
     if not (hasattr(torch, "tpu") and torch.tpu.is_available()):

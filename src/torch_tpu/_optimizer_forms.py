@@ -47,7 +47,7 @@ def _can_fuse(tensors: list[list[torch.Tensor]], options: dict[str, Any]) -> boo
 
 
 def _own_shards(tensors: Sequence[list[Any]]) -> list[list[torch.Tensor]] | None:
-    """Adam is elementwise, so DTensors that are split alike need none of DTensor's slow dispatch."""
+    """Adam is elementwise, so DTensors that are split alike can skip their slow dispatch."""
     *arrays, steps = tensors
     splits = [[getattr(x, "placements", None) for x in each] for each in arrays if each]
     if not splits or any(split != splits[0] for split in splits):
