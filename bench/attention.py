@@ -2,12 +2,12 @@
 
 import argparse
 import multiprocessing
-import statistics
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 
 import torch
 import torch.nn.functional as F
-from timing import peak_megabytes, seconds
+from timing import median_after, peak_megabytes, seconds
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
@@ -15,8 +15,7 @@ HEADS, WIDTH = 4, 64
 CONTENDERS = [("tpu", "fused"), ("tpu", "flex"), ("tpu", "plain"), ("cpu", "fused")]
 
 
-def step(device: str, form: str, length: int) -> float:
-    """The seconds that a warm one takes."""
+def step_of(device: str, form: str, length: int) -> Callable[[], None]:
     inputs = [torch.randn(1, HEADS, length, WIDTH).to(device).requires_grad_() for _ in range(3)]
     if form == "flex":
         sizes = None, None, length, length
@@ -33,27 +32,33 @@ def step(device: str, form: str, length: int) -> float:
         _kept = torch.autograd.grad(attend().sum(), inputs)
         torch.accelerator.synchronize()
 
-    repeats = max(2, min(100, 2**25 // length**2))
-    return statistics.median([seconds(work) for _ in range(2 + repeats)][2:])
+    return work
+
+
+def milliseconds(length: int) -> list[float]:
+    """The contenders take turns."""
+    steps = [step_of(*each, length) for each in CONTENDERS]
+    rounds = [list(map(seconds, steps)) for _ in range(2 + max(1, min(30, 2**24 // length**2)))]
+    return [median_after(2, times) * 1e3 for times in zip(*rounds, strict=True)]
 
 
 def megabytes(device: str, form: str, length: int) -> float:
     """What the process's peak grows by, from a short sequence to this one."""
-    step(device, form, 1024)
+    step_of(device, form, 1024)()
     before = peak_megabytes()
-    step(device, form, length)
+    step_of(device, form, length)()
     return peak_megabytes() - before
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--lengths", type=int, nargs="*", default=[128, 512, 600, 1024, 2048, 8192])
+    parser.add_argument("--lengths", type=int, nargs="*", default=[128, 600, 1024, 1100, 2048, 8192])
     parser.add_argument("--memory-at", type=int, nargs="*", default=[8192])
     options = parser.parse_args()
     print("| Tokens | " + " | ".join(f"`{device}` {form}" for device, form in CONTENDERS) + " |")
     print("|---" * (len(CONTENDERS) + 1) + "|")
     for length in options.lengths:
-        cells = [f"{step(*each, length) * 1e3:.1f} ms" for each in CONTENDERS]
+        cells = [f"{each:.1f} ms" for each in milliseconds(length)]
         print(f"| {length} | {' | '.join(cells)} |", flush=True)
     fresh = {"mp_context": multiprocessing.get_context("spawn"), "max_tasks_per_child": 1}
     with ProcessPoolExecutor(1, **fresh) as pool:

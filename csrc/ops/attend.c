@@ -14,9 +14,17 @@ enum { BATCH, KEY_HEAD, GROUP, ROW, COLUMN };
 // The same axes in an array that has no such groups.
 enum { BATCH_RANK = 2, LENGTH = 2, WIDTH = 3 };
 
+// It is the same for a whole padding bucket, and divides that bucket's end, so tiles overlap little.
+static int64_t span_size(int64_t length) {
+  enum { USUAL = 512 };
+  int64_t step = length > 2 * USUAL ? USUAL / 2 : USUAL / 4;
+  int64_t bucket = (length + step - 1) / step * step;
+  return bucket < 4 * USUAL ? bucket / 2 : USUAL;
+}
+
 TileSize attention_tile(int64_t queries, int64_t keys) {
   bool is_long = queries > MOST_UNTILED_QUERIES && keys > MOST_UNTILED_KEYS;
-  return is_long ? (TileSize){512, 512} : (TileSize){queries, keys};
+  return is_long ? (TileSize){span_size(queries), span_size(keys)} : (TileSize){queries, keys};
 }
 
 static TileSize tile_size(const Attention *a) {

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { MOST_UNTILED_QUERIES = 512, MOST_UNTILED_KEYS = 512 };
+enum { MOST_UNTILED_QUERIES = 512, MOST_UNTILED_KEYS = 896 };
 
 typedef struct {
   int64_t rows, columns;
