@@ -6,6 +6,12 @@ NEWER_TESTS := tests/kernels/test_tokamax.py tests/kernels/test_helion.py
 NEWER_PYTHON ?= python3.12
 NEWER := $(BUILDS)/tokamax
 
+# Apart from the environment, or Transformers would import it in every process.
+TORCHAO := $(BUILDS)/torchao
+
+test-kernels bench-quantized: export PYTHONPATH := $(CURDIR)/$(TORCHAO)
+test-kernels bench-quantized: $(TORCHAO)/installed
+
 test-kernels: $(VENV)/installed
 	XLA_FLAGS="$(QUICK_XLA)" pytest -q tests/kernels $(addprefix --ignore=,$(NEWER_TESTS))
 
@@ -14,6 +20,10 @@ test-tokamax test-helion: test-%: $(NEWER)/installed
 
 bench-attention bench-experts bench-quantized: bench-%: $(VENV)/installed
 	@python bench/$*.py
+
+$(TORCHAO)/installed: $(VENV)/tools
+	$(PIP) install --quiet --no-deps --upgrade --target $(TORCHAO) torchao==0.18.0
+	@touch $@
 
 $(NEWER)/tools: tests/kernels/requirements.txt
 	$(NEWER_PYTHON) -m venv $(NEWER)/venv
