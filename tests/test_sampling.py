@@ -4,16 +4,15 @@ import pytest
 import torch
 from support import counting
 
-ROWS, VOCABULARY = 400, 50
+ROWS, VOCABULARY = 2000, 50
 
 
 def sample(device, logits, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0, **options):
-    """The draws are spread evenly, so each token's share of the rows is its probability."""
     settings = [
         torch.as_tensor(setting).expand(ROWS).contiguous()
         for setting in (temperature, torch.as_tensor(top_k).int(), top_p, min_p)
     ]
-    arguments = logits.expand(ROWS, -1).contiguous(), *settings, torch.linspace(0, 1, ROWS)
+    arguments = logits.expand(ROWS, -1).contiguous(), *settings, torch.arange(ROWS).int()
     with counting() as grown:
         tokens = torch.tpu.ops.sample_tokens(*(x.to(device) for x in arguments), **options)
     assert grown["host_fallbacks"] == 0
@@ -45,7 +44,8 @@ def test_tokens_follow_the_distribution_of_transformers(device, temperature, top
     ):
         warped = warper(None, warped)
     counts = sample(device, logits, temperature, top_k, top_p, min_p).bincount(minlength=VOCABULARY)
-    assert (counts - warped[0].softmax(0) * ROWS).abs().max() < 2
+    expected = warped[0].softmax(0) * ROWS
+    assert ((counts - expected).abs() <= 4 * expected.sqrt() + 1).all()
     assert counts[warped[0] == -math.inf].sum() == 0
 
 
@@ -65,6 +65,13 @@ def test_top_p_may_be_a_share_of_the_whole(device):
     logits = torch.tensor([[0.4, 0.3, 0.2, 0.1]]).log()
     assert sample(device, logits, top_k=2, top_p=0.5).unique().tolist() == [0]
     assert sample(device, logits, top_k=2, top_p=0.5, renormalizes=False).max() == 1
+
+
+def test_a_seed_gives_the_same_token_on_both_devices_and_after_rounding():
+    logits = torch.randn(1, 1000)
+    tokens = sample("tpu", logits)
+    assert tokens.equal(sample("cpu", logits))
+    assert (tokens != sample("tpu", logits + torch.linspace(0, 1e-3, 1000))).sum() < 4
 
 
 def test_a_bad_setting_is_named():

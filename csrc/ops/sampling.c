@@ -6,7 +6,7 @@
 #include "ops/pointwise.h"
 #include "ops/reduction.h"
 
-enum { LOGITS, TEMPERATURES, TOP_K, TOP_P, MIN_P, DRAWS, RENORMALIZES };
+enum { LOGITS, TEMPERATURES, TOP_K, TOP_P, MIN_P, SEEDS, RENORMALIZES };
 enum { FLOAT_BITS = 31 };
 
 static Ref column(Lowering *l, int position, DType dtype) {
@@ -28,13 +28,12 @@ static Ref row_totals(Graph *g, Ref x) {
                       1);
 }
 
-// For each row, the least key up to which the amounts reach the target. Keys have `bits` bits. Rows
-// that never reach it or that do not want it get the largest such number.
-static Ref least_key(Graph *g, Ref keys, int bits, Ref amounts, Ref targets, Ref is_wanted) {
-  Ref highest =
-      ir_expand(g, ir_like(g, keys, (double)((INT64_C(1) << bits) - 1)), ir_shape(g, targets));
-  Loop loop = ir_loop_begin(g, steps_if_any(g, is_wanted, bits), &highest, 1);
-  Ref place = ir_subtract(g, ir_like(g, keys, bits - 1), loop.step);
+// For each row, the least key up to which the amounts reach the target. Rows that never reach it
+// or that do not want it get the largest.
+static Ref least_key(Graph *g, Ref keys, Ref amounts, Ref targets, Ref is_wanted) {
+  Ref highest = ir_expand(g, ir_like(g, keys, INT32_MAX), ir_shape(g, targets));
+  Loop loop = ir_loop_begin(g, steps_if_any(g, is_wanted, FLOAT_BITS), &highest, 1);
+  Ref place = ir_subtract(g, ir_like(g, keys, FLOAT_BITS - 1), loop.step);
   Ref lower = ir_xor(g, loop.state[0], ir_shift_left(g, ir_like(g, keys, 1), place));
   Ref reached = row_totals(g, zero_unless(g, ir_less_equal(g, keys, lower), amounts));
   Ref next = ir_select(g, ir_and(g, is_wanted, ir_greater_equal(g, reached, targets)), lower,
@@ -55,15 +54,35 @@ static Ref filtered_weights(Lowering *l, Ref logits, Ref temperatures, Ref is_ra
 
   Ref top_k = ir_convert(g, column(l, TOP_K, DTYPE_I32), DTYPE_F32);
   Ref ones = ir_like(g, weights, 1);
-  Ref last = least_key(g, keys, FLOAT_BITS, ones, top_k,
-                       ir_and(g, is_random, is(g, top_k, IR_GREATER, 0)));
+  Ref last = least_key(g, keys, ones, top_k, ir_and(g, is_random, is(g, top_k, IR_GREATER, 0)));
   weights = zero_if(g, ir_greater(g, keys, last), weights);
 
   Ref top_p = column(l, TOP_P, DTYPE_F32);
   Ref mass = ir_multiply(g, top_p, row_totals(g, integer(l, RENORMALIZES) ? weights : all));
-  last =
-      least_key(g, keys, FLOAT_BITS, weights, mass, ir_and(g, is_random, is(g, top_p, IR_LESS, 1)));
+  last = least_key(g, keys, weights, mass, ir_and(g, is_random, is(g, top_p, IR_LESS, 1)));
   return zero_if(g, ir_greater(g, keys, last), weights);
+}
+
+static Ref folded(Graph *g, Ref x, int bits) {
+  return ir_xor(g, x, ir_shift_right(g, x, ir_like(g, x, bits)));
+}
+
+// MurmurHash3's finalizer.
+static Ref scrambled(Graph *g, Ref x) {
+  x = times(g, folded(g, x, 16), (int32_t)0x85ebca6b);
+  return folded(g, times(g, folded(g, x, 13), (int32_t)0xc2b2ae35), 16);
+}
+
+// Each token waits for an exponential time, over its weight, and the first to arrive is drawn. A
+// point on the cumulative weights would move to another token with every change in rounding.
+static Ref winner_of_race(Graph *g, Ref weights, Ref seeds) {
+  Ref tokens = ir_iota(g, DTYPE_I32, ir_shape(g, weights), 1);
+  Ref bits = scrambled(g, ir_xor(g, scrambled(g, ir_add(g, tokens, seeds)), seeds));
+  Ref odd = ir_or(g, ir_and(g, bits, ir_like(g, bits, INT32_MAX)), ir_like(g, bits, 1));
+  Ref uniform = times(g, ir_convert(g, odd, DTYPE_F32), 0x1p-31);
+  uniform = ir_minimum(g, uniform, ir_like(g, uniform, 1 - 0x1p-24));
+  Ref waits = ir_negate(g, ir_log1p(g, ir_negate(g, uniform)));
+  return position_of_extreme(g, IR_MAXIMUM, ir_divide(g, weights, waits), 1);
 }
 
 static void lower_sample_tokens(Lowering *l) {
@@ -82,12 +101,10 @@ static void lower_sample_tokens(Lowering *l) {
   // Work that did not depend on the loop would be done outside it.
   logits = ir_add(g, logits, ir_convert(g, once.step, DTYPE_F32));
   Ref weights = filtered_weights(l, logits, temperatures, is_random);
-  Ref mass = ir_multiply(g, column(l, DRAWS, DTYPE_F32), row_totals(g, weights));
-  Ref tokens = ir_iota(g, DTYPE_I32, (Shape){2, {1, size}}, 1);
-  Ref drawn = least_key(g, tokens, 64 - __builtin_clzll(size), weights,
-                        ir_maximum(g, mass, ir_like(g, mass, FLT_MIN)), is_random);
-  Ref chosen = ir_select(g, ir_less(g, drawn, ir_count(g, DTYPE_I32, logits, axis_set(1))), drawn,
-                         once.state[0]);
+  Ref drawn = ir_convert(g, winner_of_race(g, weights, column(l, SEEDS, DTYPE_I32)), DTYPE_I32);
+  // A row with no finite largest logit has NaN among its weights.
+  Ref is_drawn = ir_and(g, is_random, is(g, row_totals(g, weights), IR_GREATER, 0));
+  Ref chosen = ir_select(g, is_drawn, drawn, once.state[0]);
   ir_loop_end(g, &once, &chosen, NO_NODE);
   result(l, ir_flatten(g, once.state[0]));
 }
@@ -95,6 +112,6 @@ static void lower_sample_tokens(Lowering *l) {
 const Operator sampling_operators[] = {
     {"sample_tokens", lower_sample_tokens,
      .schema = "sample_tokens(Tensor logits, Tensor temperatures, Tensor top_k, Tensor top_p, "
-               "Tensor min_p, Tensor draws, bool renormalizes=True) -> Tensor"},
+               "Tensor min_p, Tensor seeds, bool renormalizes=True) -> Tensor"},
     {0},
 };

@@ -12,7 +12,7 @@ def sample_tokens(
     top_k: Tensor,
     top_p: Tensor,
     min_p: Tensor,
-    draws: Tensor,
+    seeds: Tensor,
     *,
     renormalizes: bool = True,
 ) -> Tensor:
@@ -22,11 +22,11 @@ def sample_tokens(
         temperatures: Zero takes the likeliest token.
         top_k: int32, and zero for all. Tokens that tie with the last one that is kept stay too.
         top_p: Applies after `min_p` and `top_k`.
-        draws: Uniform from 0 to 1. So a row's token depends on no other row, and on no generator.
+        seeds: Random int32. So a row's token depends on no other row, and on no generator.
         renormalizes: Whether `top_p` is a share of what those two left, or of the whole.
     """
     tokens: Tensor = torch.ops.torch_tpu.sample_tokens.default(
-        logits, temperatures, top_k, top_p, min_p, draws, renormalizes
+        logits, temperatures, top_k, top_p, min_p, seeds, renormalizes
     )
     return tokens
 
@@ -37,17 +37,30 @@ def _checked_result(
     top_k: Tensor,
     top_p: Tensor,
     min_p: Tensor,
-    draws: Tensor,
+    seeds: Tensor,
     renormalizes: bool = True,
 ) -> Tensor:
     if logits.dim() != 2 or logits.shape[1] == 0 or not logits.is_floating_point():
         raise ValueError("sample_tokens: logits must be floats, as [rows, tokens]")
-    settings = {"temperatures": temperatures, "top_p": top_p, "min_p": min_p, "draws": draws}
-    for name, setting in {**settings, "top_k": top_k}.items():
+    settings = {"temperatures": temperatures, "top_p": top_p, "min_p": min_p}
+    for name, setting in {**settings, "top_k": top_k, "seeds": seeds}.items():
         dtype = torch.float32 if name in settings else torch.int32
         if setting.shape != logits.shape[:1] or setting.dtype != dtype:
             raise ValueError(f"sample_tokens: {name} must have one {dtype} for each row")
     return top_k.new_empty(top_k.shape)
+
+
+def _scrambled(x: Tensor) -> Tensor:
+    for bits, factor in (16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1):
+        x = x & 0xFFFFFFFF
+        x = (x ^ x >> bits) * factor
+    return x
+
+
+def _waits(seed: Tensor, count: int) -> Tensor:
+    bits = _scrambled(_scrambled(torch.arange(count) + seed) ^ seed)
+    uniform = ((bits & 0x7FFFFFFF | 1).float() / 2**31).clamp(max=1 - 2**-24)
+    return -torch.log1p(-uniform)
 
 
 def _on_the_host(
@@ -56,10 +69,10 @@ def _on_the_host(
     top_k: Tensor,
     top_p: Tensor,
     min_p: Tensor,
-    draws: Tensor,
+    seeds: Tensor,
     renormalizes: bool = True,
 ) -> Tensor:
-    tokens: Tensor = _checked_result(logits, temperatures, top_k, top_p, min_p, draws)
+    tokens: Tensor = _checked_result(logits, temperatures, top_k, top_p, min_p, seeds)
     for i, row in enumerate(logits.double()):
         tokens[i] = row.argmax()
         if not (temperatures[i] > 0 and row.max().isfinite()):
@@ -73,9 +86,7 @@ def _on_the_host(
         last = torch.searchsorted(weights[order].cumsum(0), mass)
         if top_p[i] < 1 and last < len(row):
             weights *= row >= ranked[last]
-        totals = weights.cumsum(0)
-        drawn = torch.searchsorted(totals, (draws[i] * totals[-1]).clamp(min=1e-38))
-        tokens[i] = drawn if drawn < len(row) else tokens[i]
+        tokens[i] = (weights / _waits(seeds[i], len(row))).argmax()
     return tokens
 
 
