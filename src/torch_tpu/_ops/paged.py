@@ -106,7 +106,7 @@ def _check_store(
     _require(2 * key.shape[1] == cache.shape[2], "cache must have twice the key's heads")
 
 
-def _check_read(
+def check_read(
     cache: Tensor,
     lengths: Tensor,
     pages: Tensor,
@@ -164,7 +164,7 @@ def _read_on_the_host(
     window: int | None,
     soft_cap: float | None,
 ) -> Tensor:
-    result: Tensor = _check_read(cache, lengths, pages, starts, query, scale, window, soft_cap)
+    result: Tensor = check_read(cache, lengths, pages, starts, query, scale, window, soft_cap)
     result.zero_()
     page_size = cache.shape[1]
     window = window or pages.shape[1] * page_size
@@ -183,6 +183,6 @@ def _read_on_the_host(
 
 
 torch.library.register_fake(_store, _check_store)
-torch.library.register_fake(_read, _check_read)
+torch.library.register_fake(_read, check_read)
 torch.library.register_kernel(_store, "cpu", _store_on_the_host)
 torch.library.register_kernel(_read, "cpu", _read_on_the_host)
