@@ -13,7 +13,7 @@ JOBS = {
     "2 processes, compiled": (2, ["--compile", "training", "pretrained", "counts"], False),
     "4 processes, compiled": (4, ["--compile", "training", "pretrained"], False),
     "2 threads": (2, ["collectives", "faults", "training"], True),
-    "4 threads": (4, ["training"], True),
+    "4 threads": (4, ["training", "counts"], True),
 }
 
 

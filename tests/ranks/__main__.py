@@ -70,7 +70,7 @@ def main():
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("names", nargs="+")
     arguments = parser.parse_args()
-    shared.compiles = arguments.compile
+    shared.compiles, shared.ranks_in_process = arguments.compile, arguments.threads or 1
     names = cases_of(*arguments.names)
     if arguments.threads:
         run_on_threads(arguments.threads, lambda: run_cases(arguments.folder, names))

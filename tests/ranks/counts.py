@@ -1,4 +1,4 @@
-"""Programs and memory. The counters belong to a process, so these need a process a rank."""
+"""Programs and memory."""
 
 import torch
 import torch.distributed as dist
@@ -13,25 +13,39 @@ from ranks.training import WIDTH, Block
 
 
 def steady_step(model):
-    """What a step counts, once the steps repeat."""
+    """A rank's launches in a step, once the steps repeat. Threads share the counters."""
     optimizer, run = torch.optim.AdamW(model.parameters()), shared.prepared(model)
     x = torch.ones(4, WIDTH, device="tpu")
     for _ in range(5):
+        dist.barrier()
         with counting() as grown:
+            dist.barrier()
             run(x).square().mean().backward()
             optimizer.step()
             optimizer.zero_grad()
+            torch.tpu.synchronize()
+            dist.barrier()
+    dist.barrier()
     assert programs(grown) == grown["host_fallbacks"] == 0, grown
-    return grown
+    return grown["launches"] / shared.ranks_in_process
+
+
+class Stack(nn.Sequential):
+    """Under DDP, Dynamo would compile each part of an nn.Sequential by itself."""
+
+    def forward(self, x):
+        for block in self:
+            x = block(x)
+        return x
 
 
 def deep_model():
-    return seeded(lambda: nn.Sequential(*(Block() for _ in range(8)))).to("tpu")
+    return seeded(lambda: Stack(*(Block() for _ in range(8)))).to("tpu")
 
 
 def check_ddp_adds_at_most_two_programs_a_bucket():
     model = DistributedDataParallel(deep_model(), bucket_cap_mb=0.01)
-    added = steady_step(model)["launches"] - steady_step(deep_model())["launches"]
+    added = steady_step(model) - steady_step(deep_model())
     buckets = len(model.reducer._get_zeros_like_grad_buckets())
     assert buckets > 2 and added <= 2 * buckets, (added, buckets)
 

@@ -6,6 +6,7 @@ import torch.distributed as dist
 
 timeout = datetime.timedelta(seconds=240)
 compiles = False
+ranks_in_process = 1
 _seeding = threading.Lock()
 
 

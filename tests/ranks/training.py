@@ -18,7 +18,7 @@ from ranks import shared
 from ranks.shared import assert_close, place, seeded, values
 
 STEPS, BATCH, WIDTH, WORDS = 3, 8, 16, 23
-# Dynamo splits a graph into buckets too, and these models are far smaller than its first.
+# Dynamo refuses buckets that are smaller than its first.
 dist._DEFAULT_FIRST_BUCKET_BYTES = 1024
 TENSOR_PLAN = {"up": ColwiseParallel(), "down": RowwiseParallel()}
 

@@ -9,6 +9,7 @@ import wrapt
 # The module to wait for, and the one here whose `bridge` takes it.
 _BRIDGES = {
     "accelerate.state": "accelerate",
+    "torch._dynamo.backends.distributed": "ddp",
     "torch._dynamo.device_interface": "dynamo",
     "torch._inductor.compile_fx": "inductor",
     "torch.autograd.profiler": "profiler",
