@@ -20,8 +20,9 @@ def cases_of(*names):
 
 
 def environment(**changes):
-    path = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
-    merged = os.environ | {"PYTHONPATH": path, "TORCH_TPU_CPU_DEVICES": None} | changes
+    merged = os.environ | {"TORCH_TPU_CPU_DEVICES": None} | changes
+    folders = [str(HERE.parent), merged.get("PYTHONPATH")]
+    merged["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     return {name: str(value) for name, value in merged.items() if value is not None}
 
 
