@@ -52,7 +52,9 @@ def megabytes(device: str, form: str, length: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--lengths", type=int, nargs="*", default=[128, 600, 1024, 1100, 2048, 8192])
+    parser.add_argument(
+        "--lengths", type=int, nargs="*", default=[128, 600, 1024, 1100, 2048, 8192]
+    )
     parser.add_argument("--memory-at", type=int, nargs="*", default=[8192])
     options = parser.parse_args()
     print("| Tokens | " + " | ".join(f"`{device}` {form}" for device, form in CONTENDERS) + " |")

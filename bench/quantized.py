@@ -9,7 +9,7 @@ import torch
 import transformers
 from timing import median_after, seconds
 from torchao import quantization as ao
-from torchao.quantization import utils
+from torchao.prototype.quantization.int4 import PrototypeInt4WeightOnlyConfig
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXT = Path(__file__).parents[1] / "LICENSE"
@@ -21,25 +21,18 @@ CONFIGS = {
     "float8": ao.Float8WeightOnlyConfig(),
     "int4": ao.Int4WeightOnlyConfig(group_size=64),
 }
+# The same numbers, packed for the CPU's kernel.
+INT4_ON_CPU = PrototypeInt4WeightOnlyConfig(group_size=64)
 
 
 def quantized(model: torch.nn.Module, name: str, device: str) -> torch.nn.Module:
     """The output layer stays tied to the embedding."""
     model = copy.deepcopy(model).to(device)
     if name == "int4" and device == "cpu":
-        round_to_int4(model.model)
+        ao.quantize_(model.model, INT4_ON_CPU)
     elif CONFIGS[name]:
         ao.quantize_(model.model, CONFIGS[name])
     return model
-
-
-def round_to_int4(model: torch.nn.Module) -> None:
-    """torchao has no such product for the CPU, which gets the same weights in bfloat16."""
-    for layer in model.modules():
-        if isinstance(layer, torch.nn.Linear):
-            sizes = 4, CONFIGS["int4"].group_size
-            rounded = utils.groupwise_affine_quantize_tensor(layer.weight, *sizes)
-            layer.weight.copy_(utils.groupwise_affine_dequantize_tensor(*rounded, *sizes))
 
 
 def token_milliseconds(model: transformers.PreTrainedModel, ids: torch.Tensor) -> float:
@@ -63,7 +56,7 @@ def allocated_megabytes() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--configs", nargs="+", choices=CONFIGS, default=list(CONFIGS))
-    parser.add_argument("--tokens", type=int, default=512)
+    parser.add_argument("--tokens", type=int, default=1024)
     options = parser.parse_args()
     original = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.bfloat16)
     words = " ".join(TEXT.read_text().split())

@@ -17,6 +17,7 @@ from simulation import machine
 from support import counting, programs, run_python
 from torch.testing import assert_close
 
+DOCS = Path(__file__).parents[1] / "docs/kernels.md"
 EXAMPLE = Path(__file__).parents[1] / "examples/pallas_kernel.py"
 _names = itertools.count()
 
@@ -47,6 +48,11 @@ def test_the_example(capsys):
     assert "agrees" in capsys.readouterr().out and grown["host_fallbacks"] == 0
     x, weight = (torch.randn(s, device="tpu", requires_grad=True) for s in [(11, 128), 128])
     torch.library.opcheck(rms_norm, (x, weight), test_utils=["test_schema", "test_faketensor"])
+
+
+def test_the_first_kernel_in_the_docs(tmp_path):
+    (tmp_path / "first.py").write_text(DOCS.read_text().split("```python")[1].partition("```")[0])
+    agree(runpy.run_path(str(tmp_path / "first.py"))["y"], torch.full((8, 128), 3.0))
 
 
 @pytest.mark.sanitized

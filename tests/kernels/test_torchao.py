@@ -53,3 +53,10 @@ def test_weights_stay_small_and_give_the_cpus_answer(config, on_cpu, bits, error
             assert (got - want).norm() < error * want.norm()
     assert grown["host_fallbacks"] == 0
     assert allocated() - before == pytest.approx(592 * WIDTH * bits / 8, rel=0.05)
+
+
+def test_the_bridge_is_still_needed():
+    tiled = ao.Int4TilePackedTo4dTensor
+    weight = torch.ones(8, WIDTH, dtype=torch.bfloat16, device="tpu")
+    with pytest.raises((AssertionError, RuntimeError), match=r"CUDA|NVIDIA"):
+        tiled.from_hp.__wrapped__(tiled, weight, [1, 64])

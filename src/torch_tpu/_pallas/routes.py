@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torch_tpu import _native
-from torch_tpu._pallas import megablox, splash
+from torch_tpu._pallas import megablox, paged, splash
 from torch_tpu._pallas.target import LANES
 
 Route = Callable[..., Tensor | None]
@@ -80,6 +80,7 @@ _ROUTES: list[tuple[str, str, Route]] = [
     ("aten::_grouped_mm", "PrivateUse1", _grouped_product),
     ("torch_tpu::ragged_dot", "PrivateUse1", functools.partial(_ragged_product, 3)),
     ("torch_tpu::ragged_dot_weight_grad", "PrivateUse1", functools.partial(_ragged_product, 2)),
+    ("torch_tpu::paged_attention_read", "PrivateUse1", paged.read),
 ]
 
 

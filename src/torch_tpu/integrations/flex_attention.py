@@ -1,5 +1,6 @@
 """Lets flex_attention take tpu tensors, and gives its operators their kernels."""
 
+import functools
 from collections.abc import Callable
 from types import ModuleType
 
@@ -36,6 +37,7 @@ def bridge(library: ModuleType) -> None:
 
     validate = library._validate_device
 
+    @functools.wraps(validate)
     def validate_device(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> None:
         if query.device.type != "tpu":
             validate(query, key, value)

@@ -1,7 +1,9 @@
 """Transformers turns flex attention off for the whole process when the accelerator is a TPU."""
 
-from types import ModuleType
+import functools
+from typing import Any
 
 
-def bridge(library: ModuleType) -> None:
-    library.is_torch_flex_attn_available = lambda: library.is_torch_available()  # type: ignore[attr-defined]
+def bridge(library: Any) -> None:  # noqa: ANN401
+    like_original = functools.wraps(library.is_torch_flex_attn_available)
+    library.is_torch_flex_attn_available = like_original(lambda: library.is_torch_available())
