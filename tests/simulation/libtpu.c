@@ -125,11 +125,15 @@ static bool is_known_option(const PJRT_NamedValue *option, FILE *log) {
   if (is_text) {
     fprintf(log, "%s=%.*s\n", option->name, (int)option->value_size, option->string_value);
   } else {
-    fprintf(log, "%s=%lld\n", option->name, (long long)option->int64_value);
+    bool is_list = option->type == PJRT_NamedValue_kInt64List;
+    fprintf(log, "%s=%lld\n", option->name,
+            (long long)(is_list ? option->int64_array_value[0] : option->int64_value));
   }
   const char *const *known = is_text ? texts : integers;
   return !strcmp(option->name, known[0]) || !strcmp(option->name, known[1]);
 }
+
+#include "nodes.h"
 
 static PJRT_Error *create_client(PJRT_Client_Create_Args *args) {
   FILE *log = open_log("start");
@@ -140,7 +144,13 @@ static PJRT_Error *create_client(PJRT_Client_Create_Args *args) {
   for (char **variable = environ; *variable; variable++) {
     fprintf(log, "%s\n", strstr(*variable, "TPU_") ? *variable : "");
   }
+  PJRT_Error *error = args->kv_put_callback ? meet_other_node(args, log) : NULL;
   fclose(log);
+  if (error) {
+    return error;
+  }
+  // Only a CUDA plugin is lent a store, and it has other options.
+  knows_options |= args->kv_put_callback != NULL;
   int64_t count = length_of("TPU_VISIBLE_CHIPS", setting("SIMULATED_DEVICES"));
   if (getenv("SIMULATED_FAILURE") || !knows_options) {
     return refuse(knows_options ? getenv("SIMULATED_FAILURE") : "an unknown client option");

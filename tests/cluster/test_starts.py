@@ -3,6 +3,7 @@
 import subprocess
 
 from ranks import environment, torchrun
+from simulation import machine
 
 PROGRAM = """
 import os, torch, torch.distributed as dist
@@ -28,3 +29,18 @@ for options in (
 def test_each_spelling_of_the_backend(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     subprocess.run(torchrun(2, tmp_path / "program.py"), env=environment(), check=True, timeout=300)
+
+
+def test_a_cuda_plugin_gets_its_node_and_the_store(tmp_path):
+    """The runtime starts before any process group does."""
+    variables = machine.build(tmp_path, devices=0) | {"SIMULATED_DEVICES": 1}
+    variables |= {"TORCH_TPU_PLATFORM": "cuda", "TORCH_TPU_PLUGIN_PATH": machine.library()}
+    for gpu in range(2):
+        machine.write(tmp_path / f"dev/nvidia{gpu}")
+    (tmp_path / "program.py").write_text("import torch; assert torch.ones(1, device='tpu') == 1")
+    command = torchrun(2, tmp_path / "program.py")
+    subprocess.run(command, env=environment(**variables), check=True, timeout=300)
+    logs = [set(log.split()) for log in machine.logs(tmp_path, "start")]
+    for node in range(2):
+        (log,) = (log for log in logs if f"node_id={node}" in log)
+        assert {"num_nodes=2", f"visible_devices={node}", f"received=00800{1 - node}"} <= log
