@@ -14,12 +14,13 @@ enum { BATCH, KEY_HEAD, GROUP, ROW, COLUMN };
 // The same axes in an array that has no such groups.
 enum { BATCH_RANK = 2, LENGTH = 2, WIDTH = 3 };
 
-// It is the same for a whole padding bucket, and divides that bucket's end, so tiles overlap little.
+// It is the same for a whole padding bucket, and divides that bucket's end, so tiles overlap
+// little.
 static int64_t span_size(int64_t length) {
-  enum { USUAL = 512 };
-  int64_t step = length > 2 * USUAL ? USUAL / 2 : USUAL / 4;
+  const int64_t usual = 512;
+  int64_t step = length > 2 * usual ? usual / 2 : usual / 4;
   int64_t bucket = (length + step - 1) / step * step;
-  return bucket < 4 * USUAL ? bucket / 2 : USUAL;
+  return bucket < 4 * usual ? bucket / 2 : usual;
 }
 
 TileSize attention_tile(int64_t queries, int64_t keys) {
