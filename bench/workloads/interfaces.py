@@ -9,7 +9,7 @@ from functools import partial
 import torch
 import transformers
 from devices import Device
-from timing import Figures, median_after, time_calls, warm_milliseconds
+from timing import Figures, median_after, time_calls
 
 from workloads.common import SMOLLM, STORY, greedy, load, story_ids
 
@@ -34,13 +34,17 @@ def call_cost(
 ) -> Figures:
     """Calls take the lengths in turn."""
 
-    def microseconds(call: Callable[..., torch.Tensor]) -> float:
-        def repeat() -> None:
+    def microseconds(
+        call: Callable[..., torch.Tensor], clock: Callable[[], float] = time.perf_counter
+    ) -> float:
+        def repeat() -> float:
+            began = clock()
             for tensors in itertools.islice(itertools.cycle(batches), CALLS):
                 result = call(*tensors)
             result.cpu()
+            return clock() - began
 
-        return warm_milliseconds(repeat, warm_up=3, repeats=15) / CALLS * 1e3
+        return median_after(3, (repeat() for _ in range(18))) / CALLS * 1e6
 
     batches = [[torch.rand(n).to(device.name) for _ in range(arguments)] for n in lengths]
     figures = {"µs a call": microseconds(device.prepare(function))}
@@ -56,7 +60,8 @@ def call_cost(
         mode = "symbolic" if len(lengths) > 1 else "fake"
         graph = make_fx(lambda *given: [function(*given)], tracing_mode=mode)(*batches[0])
         run = compile_aten_graph(graph, batches[0])
-        direct = microseconds(lambda *given: run(list(given))[0])
+        # A wait for the device is not host time.
+        direct = microseconds(lambda *given: run(list(given))[0], time.thread_time)
         with _journal.listening(_journal.Level.TIMES) as events:
             microseconds(lambda *given: run(list(given))[0])
         launches = (event["nanoseconds"] for event in events if event["kind"] == "launch")

@@ -58,7 +58,7 @@ def _borrow(name: str, source: str, key: str) -> None:
 
 
 def _implements(name: str, key: str = _KEY) -> Callable[[Callable[..., Tensor]], None]:
-    return functools.partial(_kernels.impl, name, dispatch_key=key)
+    return lambda kernel: _kernels.impl(name, _native.untraced(kernel), key)
 
 
 def _check(condition: bool, message: str) -> None:
