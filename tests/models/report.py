@@ -18,8 +18,8 @@ random weights, and with a head that generates if it has one. Its outputs and gr
 lengths, with a padding mask, must be within 0.1% of the CPU's largest value in that tensor. For a
 gradient, that value is at least a hundredth of the largest in any. Four greedy tokens must be the
 same. *Compiled* is `torch.compile(dynamic=True)`, with inputs of one size, such as images, marked
-static. A type is *left out* if it cannot be shrunk or fails on the CPU, and *out of time* after five
-minutes of CPU time. Types run in a fixed random order, so a run that stops early is a fair sample.
+static. A type is *left out* if it cannot be shrunk or fails on the CPU, and *out of time* after
+five minutes of CPU time. Types run in a fixed random order, so a part of them is a fair sample.
 """
 PIPELINES = """\
 Each has tiny random weights, and embeddings in place of its text encoders. It must draw the CPU's
