@@ -60,7 +60,7 @@ class Server:
         return sum(process.memory_full_info().pss for process in self.processes()) / 1e6
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
 
@@ -76,30 +76,33 @@ def _wait_for(server: Server) -> None:
 
 
 @contextlib.contextmanager
-def serve(
-    engine: str,
-    model: str | Path,
-    more: Sequence[object] = (),
-    variables: Mapping[str, str] = {},
-    **settings: object,
+def running(
+    command: Sequence[object], model: str | Path, port: int, variables: Mapping[str, str] = {}
 ) -> Iterator[Server]:
-    port = _free_port()
-    command = [*_COMMANDS[engine].split(), model, "--host", "127.0.0.1", "--port", port, *more]
-    for name, value in settings.items():
-        command += _FLAGS[name][engine == "sglang"], value
-    with tempfile.NamedTemporaryFile(prefix=f"{engine}-", suffix=".log") as log:
-        process = subprocess.Popen(
-            list(map(str, command)),
-            stdout=log,
-            stderr=log,
-            env=os.environ | variables,
-            process_group=0,
-        )
+    words = list(map(str, command))
+    with tempfile.NamedTemporaryFile(prefix=f"{words[0]}-", suffix=".log") as log:
+        environment = os.environ | variables
+        process = subprocess.Popen(words, stdout=log, stderr=log, env=environment, process_group=0)
         try:
-            server = Server(engine, str(model), f"http://127.0.0.1:{port}", process, Path(log.name))
+            url = f"http://127.0.0.1:{port}"
+            server = Server(words[0], str(model), url, process, Path(log.name))
             _wait_for(server)
             yield server
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+
+
+def serve(
+    engine: str,
+    model: str | Path,
+    more: Sequence[object] = (),
+    variables: Mapping[str, str] = {},
+    **settings: object,
+) -> contextlib.AbstractContextManager[Server]:
+    port = free_port()
+    command = [*_COMMANDS[engine].split(), model, "--host", "127.0.0.1", "--port", port, *more]
+    for name, value in settings.items():
+        command += _FLAGS[name][engine == "sglang"], value
+    return running(command, model, port, variables)

@@ -7,7 +7,7 @@ VLLM=0.36.0
 SGLANG=1.0.1
 
 pip() { python -m pip --quiet "$@"; }
-add() { python -m uv pip install --quiet --python "$(command -v python)" "$@"; }
+add() { python -m uv pip install --quiet --compile-bytecode --python "$(command -v python)" "$@"; }
 
 install_vllm() {
   add 'setuptools<81' setuptools-scm setuptools-rust wheel jinja2 packaging

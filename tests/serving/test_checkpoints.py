@@ -75,7 +75,9 @@ def test_adapters_share_a_batch_with_the_base_model(tmp_path):
     for name, (rank, targets) in adapters.items():
         merged = checkpoints.lora_adapter(tmp_path / name, base, rank, targets)
         references[by_engine(name, f"{base}:{name}")] = merged
-    flags = by_engine(["--max-loras", 2, "--lora-modules"], ["--lora-paths"])
+    flags = by_engine(
+        ["--max-loras", 2, "--enable-lora-embedding-modules", "--lora-modules"], ["--lora-paths"]
+    )
     flags += [f"{name}={tmp_path / name}" for name in adapters]
     with serving(base, "--enable-lora", *flags, **SMALL) as server:
         at_once(
@@ -84,9 +86,9 @@ def test_adapters_share_a_batch_with_the_base_model(tmp_path):
         )
 
 
-@pytest.mark.parametrize("model_type", ["qwen3_moe"])
-def test_two_ranks(tmp_path, model_type):
-    changes = ARCHITECTURES[model_type] | {"mlp_only_layers": [0]}
-    reference = checkpoints.tiny_model(tmp_path, model_type, **changes)
+def test_two_ranks(tmp_path):
+    # SGLang's model has experts in every layer.
+    changes = ARCHITECTURES["qwen3_moe"] | {"mlp_only_layers": by_engine([0], [])}
+    reference = checkpoints.tiny_model(tmp_path, "qwen3_moe", **changes)
     with serving(tmp_path, ranks=2, **SMALL) as server:
         assert_answers_like(server, reference, PROMPTS)

@@ -62,7 +62,8 @@ def test_preempted_requests_keep_their_answers(server):
     counter = by_engine("vllm:num_preemptions_total", "sglang:num_retracted_requests_total")
     before = server.metric(counter)
     prompts = [random_prompt(100, seed) for seed in range(4)]
-    answers = at_once(lambda prompt: text_of(server, prompt, 90), prompts)
+    # SGLang sets aside room for all the tokens of a request that cannot end early.
+    answers = at_once(lambda p: text_of(server, p, 90, extra={"ignore_eos": False}), prompts)
     assert answers == [greedy(server.reference, prompt, 90)[0] for prompt in prompts]
     assert server.metric(counter) > before
 

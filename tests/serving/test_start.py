@@ -1,8 +1,13 @@
-"""What is refused at the start, and when the plugin stands aside."""
+"""Starting a server, what is refused then, and when the plugin stands aside."""
 
+import re
+import subprocess
+
+import checkpoints
 import pytest
 import servers
 from clients import ENGINE, by_engine, serving
+from skills import commands_of
 from support import run_python
 
 PLATFORM = by_engine("vllm.platforms", "sglang.srt.platforms")
@@ -10,6 +15,19 @@ PRINT_PLATFORM = f"""
 from {PLATFORM} import current_platform
 print(type(current_platform).__module__)
 """
+
+
+@pytest.mark.skipif(ENGINE != "vllm", reason="the skill is for vLLM")
+def test_the_commands_of_the_inference_skill(tmp_path):
+    checkpoints.tiny_model(tmp_path, "llama")
+    port = servers.free_port()
+    own = {"MODEL": str(tmp_path), "8000": str(port)}
+    lines = (line for line in commands_of("tpu-inference") if line.startswith("vllm"))
+    serve, benchmark = ([own.get(word, word) for word in line.split()] for line in lines)
+    with servers.running([*serve, "--host", "127.0.0.1"], tmp_path, port):
+        printed = subprocess.check_output(benchmark, text=True)
+    count = benchmark[benchmark.index("--num-prompts") + 1]
+    assert re.search(rf"Successful requests: +{count}\b", printed)
 
 
 def test_unsupported_features_are_named():

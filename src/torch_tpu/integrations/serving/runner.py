@@ -89,7 +89,8 @@ class Runner:
         ]
         warm_rows = set()
         with _inference():
-            for size in self._buckets.tokens:
+            # Eager code, as between ranks, may be cut differently the first time.
+            for size in self._buckets.tokens * 2:
                 hidden = self._forward(size, [Piece(Chunk([0], 0, [0]), 0, 1)])
                 most = batches.fitting(self._buckets.rows, min(size, self._buckets.rows[-1]))
                 for rows in (rows for rows in self._buckets.rows if rows <= most):

@@ -1,8 +1,11 @@
 """The parts of SGLang that we replace, through its own registry."""
 
+from collections.abc import Sequence
+
 import torch
 from sglang.srt.lora.backend.lora_registry import register_lora_backend
 from sglang.srt.managers.io_struct import GenerateReqInput
+from sglang.srt.managers.tokenizer_manager import TokenizerManager
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 from sglang.srt.server_args import add_attention_backend_choices
 
@@ -18,7 +21,13 @@ _REFUSED_FIELDS = """
 """
 
 
-def _check_request(manager: object, request: object, *_: object, **__: object) -> None:
+def _check_request(
+    manager: TokenizerManager, request: object, tokens: Sequence[int], **_: object
+) -> None:
+    # SGLang leaves these to the embedding, whose error would end the server.
+    size = manager.model_config.vocab_size
+    if tokens and not 0 <= min(tokens) <= max(tokens) < size:
+        raise ValueError(f"the prompt's token ids must be from 0 to {size - 1}")
     if isinstance(request, GenerateReqInput):
         asked = {name: getattr(request, name) for name in _REFUSED_FIELDS.split()}
         serving.refuse(asked | {"beam_width": (request.sampling_params.get("beam_width") or 1) > 1})
