@@ -1,0 +1,25 @@
+# docs/ecosystem.md describes these targets. Each library is installed apart, over the environment.
+ECOSYSTEM := $(addprefix test-,litert torchtitan)
+.PHONY: $(ECOSYSTEM)
+
+beside = PYTHONPATH=$(CURDIR)/$(BUILDS)/$(1):$(CURDIR)/examples
+# Ray looks for a cloud's metadata unless it is told all of this.
+LOCAL_RAY := TPU_ACCELERATOR_TYPE=v6e-4 TPU_NAME=local TPU_WORKER_ID=0 TPU_TOPOLOGY=2x2 \
+  RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 RAY_worker_niceness=0
+# Only loopback is up in there, and no process outlives the run.
+ISOLATED := unshare --map-root-user --net --pid --fork --kill-child --mount-proc \
+  sh -c 'ip link set lo up && "$$@"' -
+
+$(ECOSYSTEM): export XLA_FLAGS := $(QUICK_XLA)
+# VeRL's older huggingface_hub lacks a plugin that the environment's announces.
+$(ECOSYSTEM): export PYTEST_DISABLE_PLUGIN_AUTOLOAD := 1
+$(ECOSYSTEM): test-%: $(VENV)/installed $(VENV)/sweep-tools $(BUILDS)/%/requirements.txt
+	$(call beside,$*) $(LOCAL_RAY) JAX_PLATFORMS=cpu GLOO_SOCKET_IFNAME=lo HF_HUB_OFFLINE=1 \
+	  $(ISOLATED) pytest -q tests/ecosystem/test_$*.py
+
+$(ECOSYSTEM:test-%=$(BUILDS)/%/requirements.txt): $(BUILDS)/%/requirements.txt: tests/ecosystem/requirements/%.txt
+	rm -rf $(@D)
+	$(PIP) install --quiet --no-compile --no-deps --target $(@D) -r $<
+	@cp $< $@
+
+$(ECOSYSTEM:test-%=$(BUILDS)/%/requirements.txt): | $(VENV)/tools
