@@ -18,6 +18,7 @@ _BRIDGES = {
     "torch.nn.attention.flex_attention": "flex_attention",
     "transformers.utils.import_utils": "transformers_flex",
     "helion.runtime.kernel": "helion",
+    "torchrec.distributed.batched_embedding_kernel": "torchrec",
 }
 
 
