@@ -54,8 +54,8 @@ if __name__ == "__main__":
     dist.init_process_group()
     model, optimizer = build(torch.device("tpu", dist.get_node_local_rank()), rows=100)
     torch.manual_seed(dist.get_rank())
-    for count in range(1, 101):
+    for count in range(1, 41):
         loss = step(model, optimizer, draw(rows=100))
-        if count % 20 == 0 and dist.get_rank() == 0:
+        if count % 10 == 0 and dist.get_rank() == 0:
             print(f"step {count}: loss {loss:.3f}")
     dist.destroy_process_group()

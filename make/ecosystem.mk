@@ -1,5 +1,5 @@
 # docs/ecosystem.md describes these targets. Each library is installed apart, over the environment.
-ECOSYSTEM := $(addprefix test-,litert ray torchrec torchtitan)
+ECOSYSTEM := $(addprefix test-,litert ray torchrec torchtitan verl)
 .PHONY: $(ECOSYSTEM)
 
 beside = PYTHONPATH=$(CURDIR)/$(BUILDS)/$(1):$(CURDIR)/examples

@@ -19,6 +19,7 @@ _BRIDGES = {
     "transformers.utils.import_utils": "transformers_flex",
     "helion.runtime.kernel": "helion",
     "torchrec.distributed.batched_embedding_kernel": "torchrec",
+    "verl.plugin.platform.platform_manager": "verl",
 }
 
 
