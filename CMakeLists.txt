@@ -68,14 +68,25 @@ ask_python(TORCH_DIR "distribution('torch').locate_file('torch')")
 ask_python(TORCH_RELEASE "distribution('torch').version.split('+')[0]")
 
 file(GLOB BINDING_SOURCES CONFIGURE_DEPENDS csrc/binding/*.cpp)
-add_library(binding MODULE ${BINDING_SOURCES})
+# PyTorch's headers take longer than any one file, so the files are compiled as two units. Under this
+# name, clang's analyzer also looks into what a unit includes.
+list(TRANSFORM BINDING_SOURCES REPLACE ".+" "#include \"\\0\"  // NOLINT(bugprone-suspicious-include)\n")
+list(LENGTH BINDING_SOURCES COUNT)
+math(EXPR HALF "(${COUNT} + 1) / 2")
+add_library(binding MODULE)
+foreach(UNIT 0 1)
+  math(EXPR FIRST "${UNIT} * ${HALF}")
+  list(SUBLIST BINDING_SOURCES ${FIRST} ${HALF} LINES)
+  string(JOIN "" LINES ${LINES})
+  file(CONFIGURE OUTPUT UnifiedSource${UNIT}.cpp CONTENT "@LINES@" @ONLY)
+  target_sources(binding PRIVATE ${CMAKE_BINARY_DIR}/UnifiedSource${UNIT}.cpp)
+endforeach()
 target_include_directories(binding SYSTEM PRIVATE ${TORCH_DIR}/include)
 # Some of PyTorch's classes have another layout without NDEBUG, with which its wheels are built.
 target_compile_definitions(binding PRIVATE AT_PER_OPERATOR_HEADERS NDEBUG)
 if(TORCH_TPU_SANITIZE)
   target_compile_options(binding PRIVATE -O0) # Only the core is checked, and this builds sooner.
 endif()
-target_precompile_headers(binding PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
 # `import torch` has loaded these two already, so no search path is needed.
 target_link_directories(binding PRIVATE ${TORCH_DIR}/lib)
 set_target_properties(core binding PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ${TORCH_TPU_LTO})

@@ -17,6 +17,8 @@ endif
 USER_PATH := $(PATH)
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
+# Modules are compiled when first imported, since most of those installed never are.
+unexport PYTHONDONTWRITEBYTECODE
 # The user's text reaches the program through the environment, so neither make nor a shell reads it.
 override PROMPT := $(value PROMPT)
 override MODEL := $(value MODEL)
@@ -39,7 +41,7 @@ sweep-ops sweep-models test-sanitized test-simulated test-upstream: export XLA_F
 # The test workers use every core already.
 test-python: export XLA_FLAGS := $(ONE_MODULE)
 
-.PHONY: run test test-python test-sanitized test-threads lint format check-install sweep-ops clean
+.PHONY: run test test-python test-sanitized test-threads lint lint-python lint-c format check-install sweep-ops clean
 .PHONY: test-simulated test-libraries test-upstream sweep-models bench bench-peers bench-gpu
 
 run: $(VENV)/installed
@@ -91,12 +93,17 @@ test-threads: $(VENV)/tools
 	TSAN_OPTIONS=ignore_noninstrumented_modules=1:halt_on_error=1 \
 	  $$(setarch -R true 2>/dev/null && echo setarch -R) $(BUILDS)/threads/core_tests
 
-lint: $(VENV)/installed
+lint: lint-python lint-c
+
+lint-python: $(VENV)/installed
 	ruff check
 	ruff format --check
 	mypy
+
+lint-c: $(VENV)/installed
 	@echo clang-format; clang-format --dry-run --Werror $(C_FILES) $(HEADERS)
-	@echo clang-tidy; printf '%s\n' $(C_FILES) | xargs -P "$$(nproc)" -n 1 clang-tidy --quiet -p $(BUILDS)/release
+	@echo clang-tidy; printf '%s\n' $(BUILDS)/release/UnifiedSource?.cpp $(filter %.c,$(C_FILES)) \
+	  | xargs -P "$$(nproc)" -n 1 clang-tidy --quiet -p $(BUILDS)/release
 
 format: $(VENV)/tools
 	ruff check --fix-only
@@ -147,8 +154,8 @@ clean:
 
 $(VENV)/tools: requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) install --quiet --retries 1 $(CPU_INDEX) torch==$(TORCH)
-	$(PIP) install --quiet -r requirements-dev.txt
+	$(PIP) install --quiet --no-compile --retries 1 $(CPU_INDEX) torch==$(TORCH)
+	$(PIP) install --quiet --no-compile -r requirements-dev.txt
 	@touch $@
 
 $(VENV)/sweep-tools: $(VENV)/tools requirements-sweeps.txt
