@@ -65,7 +65,8 @@ static inline DType dtype_as_complex(DType dtype) {
 }
 
 // Sets of kinds.
-typedef enum {
+typedef unsigned Kinds;
+enum {
   NO_KIND = 0,
   BOOLS = 1 << KIND_BOOL,
   INTEGERS = 1 << KIND_UNSIGNED | 1 << KIND_SIGNED,
@@ -79,7 +80,7 @@ typedef enum {
   ALL_NUMBERS = NUMBERS | COMPLEXES,
   COMPUTABLE = REALS | COMPLEXES,
   ANY_KIND = COMPUTABLE | FLOAT8S,
-} Kinds;
+};
 
 static inline bool dtype_in(DType dtype, Kinds kinds) { return (kinds >> dtype_kind(dtype)) & 1; }
 

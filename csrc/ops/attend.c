@@ -117,7 +117,7 @@ typedef struct {
 } Sweep;
 
 static Sweep begin_sweep(const Attention *a, Ref steps, const Ref *initial, int count) {
-  Ref state[MAX_LOOP_STATE + MAX_SUMS];
+  Ref state[MAX_LOOP_STATE + MAX_SUMS] = {0};
   int sum_count = a->modifier ? a->modifier->sum_count : 0;
   for (int i = 0; i < count + sum_count; i++) {
     state[i] = i < count ? initial[i] : a->modifier->sums[i - count];
