@@ -54,7 +54,8 @@ test_files = $(patsubst %,tests/test_%.py,$(1))
 UNOPTIMIZED_TESTS := $(call test_files,padding modules layer_forms random_programs training \
   user_faults errors tensors device_calls)
 # Nor do these test how XLA generates code.
-QUICK_TESTS := $(call test_files,compile libraries tools simulated_tpu tpu_programs)
+QUICK_TESTS := $(call test_files,compile libraries tools simulated_tpu tpu_programs \
+  distributed attention flex_attention dense_operators pallas quantized sparse sampling)
 PYTEST := pytest -q -n 2 --dist worksteal
 
 # The operators run apart, since they overflow the caches that tests of compile counts rely on.
