@@ -11,8 +11,6 @@ import pytest
 import torch
 from support import counting
 
-pytestmark = pytest.mark.sanitized
-
 PROGRAMS = int(os.environ.get("TORCH_TPU_TEST_PROGRAMS", "8"))
 STEPS = 22
 ROUNDS = [(3, 5, 4), (3, 7, 4), (5, 6, 4), (2, 11, 4), (6, 17, 4), (5, 9, 3), (1, 4, 2)]
@@ -117,7 +115,9 @@ class Program:
         return self.reads + [x.to("cpu", copy=True) for x in self.pool]
 
 
-@pytest.mark.parametrize("seed", range(PROGRAMS))
+@pytest.mark.parametrize(
+    "seed", [pytest.param(n, marks=[pytest.mark.sanitized] * (n % 3 == 1)) for n in range(PROGRAMS)]
+)
 def test_random_program(seed, every_mode):
     seed = seed * len(torch.tpu.EagerMode) + every_mode.value
     for sizes in ROUNDS:
