@@ -42,7 +42,7 @@ sweep-ops sweep-models test-sanitized test-simulated test-upstream: export XLA_F
 test-python: export XLA_FLAGS := $(ONE_MODULE)
 
 .PHONY: run test test-python test-sanitized test-threads lint lint-python lint-c format check-install sweep-ops clean
-.PHONY: test-simulated test-libraries test-upstream sweep-models bench bench-peers bench-gpu
+.PHONY: test-slow test-simulated test-libraries test-upstream sweep-models bench bench-peers bench-gpu
 
 run: $(VENV)/installed
 	@$(VENV)/bin/python examples/generate.py $${MODEL:+"--model=$$MODEL"} $${PROMPT:+"--prompt=$$PROMPT"}
@@ -60,10 +60,13 @@ PYTEST := pytest -q -n 2 --dist worksteal
 
 # The operators run apart, since they overflow the caches that tests of compile counts rely on.
 test-python: $(VENV)/installed
-	$(PYTEST) $(addprefix --ignore=,tests/test_operators.py $(UNOPTIMIZED_TESTS) $(QUICK_TESTS))
+	$(PYTEST) -m 'not slow' $(addprefix --ignore=,tests/test_operators.py $(UNOPTIMIZED_TESTS) $(QUICK_TESTS))
 	XLA_FLAGS="$(ONE_MODULE) --xla_backend_optimization_level=0" $(PYTEST) $(UNOPTIMIZED_TESTS)
 	XLA_FLAGS="$(QUICK_XLA)" $(PYTEST) $(QUICK_TESTS)
 	$(PYTEST) tests/test_operators.py
+
+test-slow: $(VENV)/installed
+	pytest -q -m slow
 
 test-simulated: $(VENV)/installed
 	python tests/simulation/machine.py $(PYTEST) -m simulated

@@ -9,7 +9,10 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.fsdp._fully_shard._fsdp_collectives import DefaultAllGather
+from torch.distributed.fsdp._fully_shard._fsdp_collectives import (
+    DefaultAllGather,
+    DefaultReduceScatter,
+)
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 SIZES = (8, 64, 512, 8192)
@@ -39,6 +42,19 @@ class AllGatherInOneCall(DefaultAllGather):
         output_tensor.view(group.size(), -1).copy_(input_tensor.clone())
 
 
+class ReduceScatterInOneCall(DefaultReduceScatter):
+    """The fake group's own makes a view for each rank."""
+
+    def __call__(
+        self,
+        output_tensor: torch.Tensor,
+        input_tensor: torch.Tensor,
+        group: dist.ProcessGroup,
+        **_: object,
+    ) -> None:
+        output_tensor.copy_(input_tensor.view(group.size(), -1)[group.rank()])
+
+
 def average(_: object, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
     """As DDP's own hook, which needs a result that the fake group does not give."""
     dist.all_reduce(bucket.buffer().div_(dist.get_world_size()))
@@ -57,6 +73,7 @@ def warm_step(kind: str, size: int) -> Iterator[Callable[[], None]]:
     else:
         for part in (*model, model):
             fully_shard(part).set_custom_all_gather(AllGatherInOneCall())
+            part.set_custom_reduce_scatter(ReduceScatterInOneCall())
     optimizer = torch.optim.AdamW(model.parameters())
 
     def step() -> None:

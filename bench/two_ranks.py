@@ -45,6 +45,11 @@ def step_of(name: str, kind: str, device: str, group: dist.ProcessGroup) -> Call
     return step
 
 
+def report(line: str) -> None:
+    if dist.get_rank() == 0:
+        print(line, flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
@@ -53,7 +58,7 @@ def main() -> None:
     options = parser.parse_args()
     dist.init_process_group()
     groups = {"tpu": dist.group.WORLD, "cpu": dist.new_group(backend="gloo")}
-    lines = ["| Step | `tpu`, ms | CPU, ms | Speed |", "|---|---|---|---|"]
+    report("| Step | `tpu`, ms | CPU, ms | Speed |\n|---|---|---|---|")
     for name in options.models:
         for kind in options.kinds:
             steps = [step_of(name, kind, device, group) for device, group in groups.items()]
@@ -62,9 +67,7 @@ def main() -> None:
                 for later in range(options.rounds)
             ]
             ours, cpu = map(statistics.median, zip(*rounds, strict=True))
-            lines.append(f"| {kind}, {name} | {ours:.0f} | {cpu:.0f} | {cpu / ours:.2f}x |")
-    if dist.get_rank() == 0:
-        print("\n".join(lines))
+            report(f"| {kind}, {name} | {ours:.0f} | {cpu:.0f} | {cpu / ours:.2f}x |")
     dist.destroy_process_group()
 
 

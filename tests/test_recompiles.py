@@ -49,6 +49,7 @@ def assert_settles(step, seen, new):
     assert (programs(grown), grown["host_fallbacks"]) == (0, 0)
 
 
+@pytest.mark.slow
 def test_few_steps_of_ragged_training_compile():
     model = small_llama()
     optimizer = torch.optim.AdamW(model.parameters())
