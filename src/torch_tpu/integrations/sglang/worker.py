@@ -74,6 +74,8 @@ class TpuModelRunner(ModelRunner):
                 "encoder-decoder models": config.is_encoder_decoder,
                 "latent attention": config.attention_arch == AttentionArch.MLA,
                 "chunked local attention": config.attention_chunk_size,
+                # SGLang's model would give those layers experts that have no weights.
+                "mlp_only_layers": getattr(config.hf_text_config, "mlp_only_layers", None),
                 f"{config.quantization} checkpoints": config.quantization
                 not in (None, "compressed-tensors"),
             }
