@@ -35,6 +35,11 @@ def _numbers_in(text: str) -> list[int]:
     return [int(number) for number in re.findall("[0-9]+", text)]
 
 
+def listed_in(variable: str) -> list[str]:
+    """Commas or spaces separate its items."""
+    return os.environ.get(variable, "").replace(",", " ").split()
+
+
 def library_path() -> Path:
     if chosen := os.environ.get("TPU_LIBRARY_PATH", "").strip():
         return Path(chosen).expanduser().absolute()
@@ -113,7 +118,7 @@ def _placement_in_job(chip: _hardware.Chip, job: "Job") -> dict[str, str]:
         raise RuntimeError("torch_tpu runs a job on one slice, and MEGASCALE_NUM_SLICES is not 1")
     size, task = len(job.members), job.members.index(job.own)
     addresses = process_addresses([(member.host, member.chip) for member in job.members]).split(",")
-    if given := os.environ.get("TORCH_TPU_SLICEBUILDER_ADDRESSES", "").replace(",", " ").split():
+    if given := listed_in("TORCH_TPU_SLICEBUILDER_ADDRESSES"):
         if len(given) != size:
             raise RuntimeError(
                 f"TORCH_TPU_SLICEBUILDER_ADDRESSES has {len(given)} addresses for {size} ranks"

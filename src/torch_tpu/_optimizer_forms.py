@@ -49,8 +49,10 @@ def _can_fuse(tensors: list[list[torch.Tensor]], options: dict[str, Any]) -> boo
 def _own_shards(tensors: Sequence[list[Any]]) -> list[list[torch.Tensor]] | None:
     """Adam is elementwise, so DTensors that are split alike can skip their slow dispatch."""
     *arrays, steps = tensors
+    if not (arrays[0] and hasattr(arrays[0][0], "placements")):
+        return None
     splits = [[getattr(x, "placements", None) for x in each] for each in arrays if each]
-    if not splits or any(split != splits[0] for split in splits):
+    if any(split != splits[0] for split in splits):
         return None
     if not all(x and not any(axis.is_partial() for axis in x) for x in splits[0]):
         return None

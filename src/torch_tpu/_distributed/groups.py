@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import itertools
-import os
 import uuid
 from typing import Any
 
@@ -11,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
 
-from torch_tpu import _native, _runtime
+from torch_tpu import _libtpu, _native, _runtime
 from torch_tpu._distributed import job
 from torch_tpu._distributed.meetings import Meetings
 
@@ -32,7 +31,7 @@ def _boxed_gloo(store: Store, name: str, options: Any, connects_now: bool) -> ob
     gloo_class: Any = dist.ProcessGroupGloo
     settings = gloo_class._Options()
     settings._timeout = options.timeout
-    interfaces = os.environ.get("GLOO_SOCKET_IFNAME", "").replace(",", " ").split()
+    interfaces = _libtpu.listed_in("GLOO_SOCKET_IFNAME")
     settings._devices = [
         gloo_class.create_device(interface=interface, lazy_init=not connects_now)
         for interface in interfaces

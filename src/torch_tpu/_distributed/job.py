@@ -9,7 +9,7 @@ from typing import NamedTuple
 from torch._C._distributed_c10d import PrefixStore, Store
 from torch.distributed.rendezvous import rendezvous
 
-from torch_tpu import _native
+from torch_tpu import _libtpu, _native
 
 
 class Member(NamedTuple):
@@ -61,7 +61,7 @@ def _find_store() -> tuple[Store, int, int] | None:
 
 
 def _own_host(worker: int) -> str:
-    listed = os.environ.get("TPU_WORKER_HOSTNAMES", "").replace(",", " ").split()
+    listed = _libtpu.listed_in("TPU_WORKER_HOSTNAMES")
     return listed[worker] if len(listed) > 1 and 0 <= worker < len(listed) else socket.gethostname()
 
 

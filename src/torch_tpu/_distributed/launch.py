@@ -12,7 +12,7 @@ def launch_variables(
     if any(count is not None and count < 1 for count in (nnodes, nproc_per_node)):
         raise ValueError("nnodes and nproc_per_node must be at least 1")
     platform, device_count = _runtime.devices()
-    hosts = os.environ.get("TPU_WORKER_HOSTNAMES", "").replace(",", " ").split() or ["localhost"]
+    hosts = _libtpu.listed_in("TPU_WORKER_HOSTNAMES") or ["localhost"]
     chips = _libtpu.visible_devices(device_count) if platform == "tpu" else range(device_count)
     host_count, process_count = nnodes or len(hosts), nproc_per_node or len(chips)
     variables = {"WORLD_SIZE": str(host_count * process_count)}
