@@ -17,6 +17,7 @@ ENGINE = next(name for name in ("vllm", "sglang") if importlib.util.find_spec(na
 TOKENIZER = transformers.AutoTokenizer.from_pretrained(servers.MODEL)
 # Few sizes to warm up, and prompts that take several chunks and pages.
 SMALL = {"dtype": "float32", "context": 512, "requests": 4, "chunk": 16, "page": 16}
+INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 
 
 def by_engine(vllm, sglang):
@@ -99,7 +100,8 @@ def assert_answers_like(server, reference, prompts, tokens=8, **options):
     answers = at_once(lambda p: complete(server, p, tokens, logprobs=1, **options), prompts)
     for prompt, answer in zip(prompts, answers, strict=True):
         text, logprobs = greedy(reference, prompt, tokens)
-        assert answer.choices[0].text == text
+        # vLLM holds back a last character whose bytes are incomplete.
+        assert answer.choices[0].text.rstrip(INCOMPLETE) == text.rstrip(INCOMPLETE)
         best = logprobs.amax(1).tolist()
         assert answer.choices[0].logprobs.token_logprobs == pytest.approx(best, abs=2e-3)
 

@@ -67,15 +67,17 @@ def test_bfloat16():
         assert_perplexity_like(server, on_cpu(servers.MODEL, torch.float32), 0.02)
 
 
-@pytest.mark.xfail(by_engine(True, False), reason="refused, since its answers differ", strict=True)
 def test_adapters_share_a_batch_with_the_base_model(tmp_path):
     base = tmp_path / "base"
     references = {str(base): checkpoints.tiny_model(base, "llama")}
-    adapters = {"wide": (8, PROJECTIONS), "narrow": (3, ["q_proj", "v_proj"])}
+    ends = by_engine(["embed_tokens", "lm_head"], [])
+    adapters = {"wide": (8, PROJECTIONS + ends), "narrow": (3, ["q_proj", "v_proj"])}
     for name, (rank, targets) in adapters.items():
         merged = checkpoints.lora_adapter(tmp_path / name, base, rank, targets)
         references[by_engine(name, f"{base}:{name}")] = merged
-    flags = by_engine(["--max-loras", 2, "--lora-modules"], ["--lora-paths"])
+    flags = by_engine(
+        ["--max-loras", 2, "--enable-lora-embedding-modules", "--lora-modules"], ["--lora-paths"]
+    )
     flags += [f"{name}={tmp_path / name}" for name in adapters]
     with serving(base, "--enable-lora", *flags, **SMALL) as server:
         at_once(

@@ -17,6 +17,10 @@ class Adapters:
     def __init__(self, *_: object, **__: object) -> None:
         """The runner knows the sizes."""
 
+    @property
+    def _embeddings_indices(self) -> Tensor:
+        return self.slots.clamp(min=0)
+
     def add_lora_linear(
         self,
         y: Tensor,
@@ -31,3 +35,11 @@ class Adapters:
             for first, second in zip(firsts, seconds, strict=True)
         ]
         y.add_(torch.cat(parts, 1), alpha=scale)
+
+    def add_lora_logits(
+        self, y: Tensor, x: Tensor, first: Tensor, second: Tensor, scale: float
+    ) -> None:
+        self.add_lora_linear(y[:, : second.shape[2]], x, [first], [second], scale)
+
+    def add_lora_embedding(self, y: Tensor, shrunk: Tensor, second: Tensor, **_: object) -> None:
+        y.add_(layers.expand(shrunk[:, None], second[:, 0], self.slots))

@@ -29,8 +29,8 @@ def _unsupported(config: "VllmConfig") -> dict[str, object]:
         "--cpu-offload-gb": config.offload_config.uva.cpu_offload_gb,
         "--kv-cache-dtype": cache.cache_dtype != "auto",
         "--prefix-match-unit": cache.prefix_match_unit,
-        # Answers with an adapter differ from those of the merged model.
-        "LoRA": config.lora_config,
+        "LoRA for a mixture of experts": config.lora_config and model.is_moe,
+        "--fully-sharded-loras": config.lora_config and config.lora_config.fully_sharded_loras,
         "watermarking": config.watermark_config,
         "--enable-return-routed-experts": config.aux_output_config.enabled,
         "--profiler-config": config.profiler_config.profiler,
