@@ -298,6 +298,17 @@ Ref ir_reduce_keeping(Graph *g, Opcode combiner, Ref x, AxisSet axes) {
   return ir_reshape(g, ir_reduce(g, combiner, x, axes), kept);
 }
 
+Ref ir_fold(Graph *g, Opcode combiner, Ref x, int axis) {
+  int64_t size = ir_size(g, x, axis);
+  int64_t part = (size + IR_FOLDS - 1) / IR_FOLDS;
+  Ref folded = ir_resize(g, x, axis, part);
+  for (int64_t start = part; start < size; start += part) {
+    Ref first = ir_constant(g, ir_index_dtype(size), number_integer(MIN(start, size - part)));
+    folded = ir_binary(g, combiner, folded, ir_slice(g, x, axis, first, part, 1));
+  }
+  return folded;
+}
+
 Ref ir_scan(Graph *g, Opcode combiner, Ref x, int axis) {
   Node node = derived(g, IR_SCAN, x);
   node.attributes = (Attributes){.axis = axis, .combiner = combiner};

@@ -88,6 +88,10 @@ Number ir_identity(Opcode combiner, DType dtype);
 Ref ir_reduce(Graph *g, Opcode combiner, Ref x, AxisSet axes);
 // The same, but `axes` stay with size 1.
 Ref ir_reduce_keeping(Graph *g, Opcode combiner, Ref x, AxisSet axes);
+// Combines IR_FOLDS equal stretches of `axis` into one, which lets XLA's CPU backend use vectors.
+// Unless they divide the axis, some elements are taken twice.
+enum { IR_FOLDS = 8 };
+Ref ir_fold(Graph *g, Opcode combiner, Ref x, int axis);
 // Inclusive running combination along `axis`.
 Ref ir_scan(Graph *g, Opcode combiner, Ref x, int axis);
 

@@ -128,8 +128,24 @@ static Ref tune_small_weights(Graph *g, const Node *node, Ref left, Ref weights)
   return loop.state[0];
 }
 
+// The care for NaN makes a reduction to the largest or least float take one element at a time.
+static Ref tune_extreme(Graph *g, const Node *node, Ref x) {
+  enum { LEAST_ELEMENTS = 4096, LEAST_LENGTH = IR_FOLDS * IR_FOLDS, MOST_ROUNDS = 2 };
+  int last = ir_rank(g, x) - 1;
+  bool folds = shape_elements(&graph_node(g, x)->shape) >= LEAST_ELEMENTS &&
+               node->attributes.axes & axis_set(last);
+  for (int i = 0; folds && i < MOST_ROUNDS && ir_size(g, x, last) >= LEAST_LENGTH; i++) {
+    x = ir_fold(g, node->attributes.combiner, x, last);
+  }
+  return graph_emit(g, *node, &x);
+}
+
 static Ref tune_node(Rewrite *r, Ref ref) {
   const Node *node = graph_node(r->source, ref);
+  if (node->opcode == IR_REDUCE && dtype_is_float(node->dtype) &&
+      (node->attributes.combiner == IR_MAXIMUM || node->attributes.combiner == IR_MINIMUM)) {
+    return tune_extreme(r->g, node, rewrite_operand(r, ref, 0));
+  }
   if (node->opcode == IR_CONVERT) {
     return converted(r->g, rewrite_operand(r, ref, 0), node->dtype);
   }

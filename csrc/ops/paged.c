@@ -21,7 +21,7 @@ enum { DECODE_KEYS = 64, PREFILL_KEYS = 256, PREFILL_TOKENS = 64, LONGEST = INT3
 // So few are taken one by one, which spares the compiler a second pair of loops.
 enum { FEW_TOKENS = 4 };
 // With so few rows, sums of products beat a matrix unit, which must first rearrange the keys.
-enum { FEW_ROWS = 4, LANES = 8, FOLDS = 8 };
+enum { FEW_ROWS = 4, LANES = 8 };
 
 typedef struct {
   Lowering *l;
@@ -92,25 +92,45 @@ static Ref in_lanes(Graph *g, Ref x, int axis) {
   return ir_reshape(g, x, shape);
 }
 
-// [heads, rows, n] times [keys, heads, width], where n is the keys or the width.
-static Ref product(Lowering *l, Ref rows, Ref cached, bool over_keys) {
-  Graph *g = l->g;
-  if (ir_size(g, rows, ROW) > FEW_ROWS) {
-    return contract(l, rows, COLUMN, ir_move_axis(g, cached, 1, 0), over_keys ? 1 : 2, 1);
-  }
-  // XLA's CPU backend writes out the terms of one long sum, but not those of two short ones.
-  int summed = over_keys ? 0 : 3;
-  Ref spread =
-      over_keys ? ir_unsqueeze(g, ir_move_axis(g, rows, COLUMN, 0), 3) : ir_unsqueeze(g, rows, 0);
-  Ref terms = ir_multiply(g, in_lanes(g, widen(g, spread), summed),
-                          in_lanes(g, ir_unsqueeze(g, widen(g, cached), 2), summed));
-  Ref sums = ir_reduce(g, IR_ADD, terms, axis_set(summed) | axis_set(summed + 1));
-  return over_keys ? sums : ir_move_axis(g, sums, 0, COLUMN);
+static Ref sum_along(Graph *g, Ref x, int axis) {
+  Ref folded = ir_size(g, x, axis) % IR_FOLDS ? x : ir_fold(g, IR_ADD, x, axis);
+  return ir_reduce(g, IR_ADD, folded, axis_set(axis));
 }
 
-static Ref scores_of(Lowering *l, Ref queries, Ref keys, Ref distance) {
+// The keys or the values of what read_pages gave.
+static Ref half_of(Graph *g, Ref both, int half) {
+  return item(g, ir_move_axis(g, both, 2, 0), number(g, half));
+}
+
+// [heads, rows, width] times the keys.
+static Ref match_keys(Lowering *l, Ref queries, Ref both) {
   Graph *g = l->g;
-  Ref scores = product(l, queries, keys, false);
+  if (ir_size(g, queries, ROW) > FEW_ROWS) {
+    return contract(l, queries, COLUMN, ir_move_axis(g, half_of(g, both, 0), 1, 0), 2, 1);
+  }
+  // Multiplying the values too reads the page in order, which a processor does sooner than its
+  // half. XLA's CPU backend writes out the terms of one long sum, but not those of two short ones.
+  Ref terms = ir_multiply(g, in_lanes(g, ir_unsqueeze(g, widen(g, queries), 1), 3),
+                          in_lanes(g, ir_unsqueeze(g, widen(g, both), 3), 4));
+  Ref sums = ir_reduce(g, IR_ADD, terms, axis_set(4) | axis_set(5));
+  return ir_move_axis(g, half_of(g, sums, 0), 0, COLUMN);
+}
+
+// [heads, rows, keys] times [keys, heads, width].
+static Ref mix_values(Lowering *l, Ref weights, Ref values) {
+  Graph *g = l->g;
+  if (ir_size(g, weights, ROW) > FEW_ROWS) {
+    return contract(l, weights, COLUMN, ir_move_axis(g, values, 1, 0), 1, 1);
+  }
+  Ref spread = ir_unsqueeze(g, ir_move_axis(g, widen(g, weights), COLUMN, 0), 3);
+  Ref terms =
+      ir_multiply(g, in_lanes(g, spread, 0), in_lanes(g, ir_unsqueeze(g, widen(g, values), 2), 0));
+  return sum_along(g, ir_reduce(g, IR_ADD, terms, axis_set(1)), 0);
+}
+
+static Ref scores_of(Lowering *l, Ref queries, Ref both, Ref distance) {
+  Graph *g = l->g;
+  Ref scores = match_keys(l, queries, both);
   scores = ir_multiply(g, scores, operand(l, SCALE, DTYPE_F32));
   if (is_given(l, SOFT_CAP)) {
     Ref cap = operand(l, SOFT_CAP, DTYPE_F32);
@@ -121,17 +141,6 @@ static Ref scores_of(Lowering *l, Ref queries, Ref keys, Ref distance) {
     visible = ir_and(g, visible, ir_less(g, distance, number(g, integer(l, WINDOW))));
   }
   return ir_select(g, visible, scores, ir_like(g, scores, -INFINITY));
-}
-
-// Combining slices first lets XLA's CPU backend use vectors.
-static Ref along_keys(Graph *g, Opcode combiner, Ref x) {
-  int64_t size = ir_size(g, x, COLUMN);
-  int64_t part = size % FOLDS ? size : size / FOLDS;
-  Ref folded = ir_resize(g, x, COLUMN, part);
-  for (int64_t start = part; start < size; start += part) {
-    folded = ir_binary(g, combiner, folded, ir_slice(g, x, COLUMN, number(g, start), part, 1));
-  }
-  return ir_reduce_keeping(g, combiner, folded, axis_set(COLUMN));
 }
 
 // A running softmax over the tile's keys, about `keys_a_step` at a time.
@@ -151,22 +160,25 @@ static Ref attend(const Batch *b, const Tile *t, int64_t keys_a_step) {
   Loop loop = ir_loop_begin(g, divide_up(g, pages_left, page_count), initial, STATE_COUNT);
 
   Ref page = ir_add(g, first_page, times(g, loop.step, (double)page_count));
-  Ref both = ir_move_axis(g, read_pages(b, table, page, page_count), 2, 0);
+  Ref both = read_pages(b, table, page, page_count);
   Ref positions = ir_add(g, times(g, page, (double)page_size), counting(g, page_count * page_size));
-  Ref scores = scores_of(b->l, loop.state[OWN_QUERIES], item(g, both, number(g, 0)),
+  Ref scores = scores_of(b->l, loop.state[OWN_QUERIES], both,
                          ir_subtract(g, loop.state[POSITIONS], positions));
   // The rest of a page holds what other requests left, and zero times NaN is NaN.
   Ref is_own =
       ir_and(g, ir_less_equal(g, t->first_key, positions), ir_less(g, positions, t->end_key));
-  Ref values = item(g, both, number(g, 1));
+  Ref values = half_of(g, both, 1);
   values = zero_unless(g, ir_broadcast(g, is_own, ir_shape(g, values), axis_set(0)), values);
 
-  Ref largest = ir_maximum(g, loop.state[LARGEST], along_keys(g, IR_MAXIMUM, scores));
+  Ref largest = ir_maximum(
+      g, loop.state[LARGEST],
+      ir_reduce_keeping(g, IR_MAXIMUM, ir_fold(g, IR_MAXIMUM, scores, COLUMN), axis_set(COLUMN)));
   Ref decay = ir_exp(g, ir_subtract(g, loop.state[LARGEST], largest));
   Ref weights = ir_exp(g, ir_subtract(g, scores, largest));
-  Ref mixed = product(b->l, cast(g, weights, ir_dtype(g, values)), values, true);
+  Ref mixed = mix_values(b->l, cast(g, weights, ir_dtype(g, values)), values);
   Ref next[] = {largest,
-                ir_add(g, ir_multiply(g, loop.state[TOTAL], decay), along_keys(g, IR_ADD, weights)),
+                ir_add(g, ir_multiply(g, loop.state[TOTAL], decay),
+                       ir_unsqueeze(g, sum_along(g, weights, COLUMN), COLUMN)),
                 ir_add(g, ir_multiply(g, loop.state[MIXED], decay), mixed), loop.state[OWN_QUERIES],
                 loop.state[POSITIONS]};
   ir_loop_end(g, &loop, next, NO_NODE);

@@ -100,8 +100,9 @@ static void lower_sample_tokens(Lowering *l) {
   Loop once = ir_loop_begin(g, steps_if_any(g, is_random, 1), &likeliest, 1);
   // Work that did not depend on the loop would be done outside it.
   logits = ir_add(g, logits, ir_convert(g, once.step, DTYPE_F32));
+  Ref seeds = ir_add(g, column(l, SEEDS, DTYPE_I32), once.step);
   Ref weights = filtered_weights(l, logits, temperatures, is_random);
-  Ref drawn = ir_convert(g, winner_of_race(g, weights, column(l, SEEDS, DTYPE_I32)), DTYPE_I32);
+  Ref drawn = ir_convert(g, winner_of_race(g, weights, seeds), DTYPE_I32);
   // A row with no finite largest logit has NaN among its weights.
   Ref is_drawn = ir_and(g, is_random, is(g, row_totals(g, weights), IR_GREATER, 0));
   Ref chosen = ir_select(g, is_drawn, drawn, once.state[0]);

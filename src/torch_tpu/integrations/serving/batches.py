@@ -20,7 +20,7 @@ class Buckets(NamedTuple):
     """So many cost as much as one more pass, which reads the weights again."""
 
 
-_CPU_BUCKETS = Buckets((1, 4, 8, 16, 32, 64, 256), (1, 8, 32), 12)
+_CPU_BUCKETS = Buckets((1, 4, 8, 16, 32, 64, 128, 256), (1, 8, 32), 12)
 _CHIP_BUCKETS = Buckets((16, 64, 256, 512, 1024, 2048), (8, 64, 256), 256)
 
 

@@ -12,9 +12,12 @@ def new_cache(
     pages: int, page_size: int, key_heads: int, width: int, dtype: torch.dtype
 ) -> torch.Tensor:
     """One layer's, as paged attention takes it."""
-    as_bits = dtype == torch.bfloat16 and tpu.platform() == "cpu"
     shape = pages, page_size, 2 * key_heads, width
-    cache = torch.zeros(shape, dtype=torch.int16 if as_bits else dtype, device="tpu")
+    if tpu.platform() == "cpu":
+        # What comes from the host lies in huge pages, which attention reads faster.
+        cache = torch.zeros(shape, dtype=torch.int16 if dtype == torch.bfloat16 else dtype).tpu()
+    else:
+        cache = torch.zeros(shape, dtype=dtype, device="tpu")
     tpu.synchronize()
     return cache
 
