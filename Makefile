@@ -1,16 +1,21 @@
 # README.md and CONTRIBUTING.md describe these targets.
-PYTHON ?= python3.11
-DEFAULT_TORCH := 2.13.0
+DEFAULT_PYTHON := python$(file < .python-version)
+PYTHON ?= $(DEFAULT_PYTHON)
+# For the libraries that refuse the default.
+OLDER_PYTHON ?= python3.12
+# pyenv would offer only the default.
+export PYENV_VERSION ?= $(DEFAULT_PYTHON:python%=%):3.12
+DEFAULT_TORCH := 2.16.0
 TORCH := $(DEFAULT_TORCH)
 # PyPI's build of PyTorch brings gigabytes of CUDA libraries.
 CPU_INDEX := --extra-index-url https://download.pytorch.org/whl/cpu
 
-# Each PyTorch version has its own environment and build folder.
-ifeq ($(TORCH),$(DEFAULT_TORCH))
+# Each Python and PyTorch version has its own environment and build folder.
+ifeq ($(PYTHON) $(TORCH),$(DEFAULT_PYTHON) $(DEFAULT_TORCH))
 BUILDS := build
 VENV := .venv
 else
-BUILDS := build/torch-$(TORCH)
+BUILDS := build/$(notdir $(PYTHON))-torch-$(TORCH)
 VENV := $(BUILDS)/venv
 endif
 
@@ -36,7 +41,9 @@ BENCH = bench/run.py --groups $(GROUP) --against $(AGAINST) $(ROUNDS:%=--rounds=
 
 # For runs that spend nearly all their time compiling, which it makes three times as fast.
 ONE_MODULE := --xla_cpu_parallel_codegen_split_count=1
-QUICK_XLA := $(ONE_MODULE) --xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false
+# JAX aborts on the last flag, so what uses it goes without.
+UNOPTIMIZED_XLA := $(ONE_MODULE) --xla_backend_optimization_level=0
+QUICK_XLA := $(UNOPTIMIZED_XLA) --xla_cpu_use_fusion_emitters=false
 sweep-ops sweep-models test-sanitized test-simulated test-upstream: export XLA_FLAGS := $(QUICK_XLA)
 # The test workers use every core already.
 test-python: export XLA_FLAGS := $(ONE_MODULE)
@@ -55,13 +62,13 @@ UNOPTIMIZED_TESTS := $(call test_files,padding modules layer_forms random_progra
   user_faults errors tensors device_calls)
 # Nor do these test how XLA generates code.
 QUICK_TESTS := $(call test_files,compile libraries tools simulated_tpu tpu_programs \
-  distributed attention flex_attention dense_operators pallas quantized sparse sampling)
+  distributed attention packed_attention flex_attention dense_operators pallas quantized sparse sampling)
 PYTEST := pytest -q -n 2 --dist worksteal
 
 # The operators run apart, since they overflow the caches that tests of compile counts rely on.
 test-python: $(VENV)/installed
 	$(PYTEST) -m 'not slow' $(addprefix --ignore=,tests/test_operators.py $(UNOPTIMIZED_TESTS) $(QUICK_TESTS))
-	XLA_FLAGS="$(ONE_MODULE) --xla_backend_optimization_level=0" $(PYTEST) $(UNOPTIMIZED_TESTS)
+	XLA_FLAGS="$(UNOPTIMIZED_XLA)" $(PYTEST) $(UNOPTIMIZED_TESTS)
 	XLA_FLAGS="$(QUICK_XLA)" $(PYTEST) $(QUICK_TESTS)
 	$(PYTEST) tests/test_operators.py
 
@@ -171,6 +178,6 @@ $(VENV)/installed: $(VENV)/tools $(SOURCES)
 	@touch $@
 
 build/peers/tools: requirements-peers.txt
-	$(PYTHON) -m venv build/peers
+	$(OLDER_PYTHON) -m venv build/peers
 	build/peers/bin/python -m pip install --quiet --retries 1 $(CPU_INDEX) -r $<
 	@touch $@

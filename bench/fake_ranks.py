@@ -65,7 +65,7 @@ def average(_: object, bucket: dist.GradBucket) -> torch.futures.Future[torch.Te
 
 @contextlib.contextmanager
 def warm_step(kind: str, size: int) -> Iterator[Callable[[], None]]:
-    dist.init_process_group("cpu:fake,tpu:fake", rank=3, world_size=size, store=FakeStore())
+    dist.init_process_group("fake", rank=3, world_size=size, store=FakeStore())
     model = nn.Sequential(*(Layer() for _ in range(LAYERS))).to("tpu")
     if kind == "DDP":
         model = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1, init_sync=False)

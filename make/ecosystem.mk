@@ -1,8 +1,17 @@
 # docs/ecosystem.md describes these targets. Each library is installed apart, over the environment.
-ECOSYSTEM := $(addprefix test-,litert ray torchrec torchtitan verl)
-.PHONY: $(ECOSYSTEM)
+LIBRARIES := litert ray torchrec torchtitan verl
+CHECKS := $(LIBRARIES:%=check-%)
+.PHONY: $(LIBRARIES:%=test-%) $(CHECKS)
 
-beside = PYTHONPATH=$(CURDIR)/$(BUILDS)/$(1):$(CURDIR)/examples
+# The newest that these accept.
+VERSIONS_litert := TORCH=2.14.1
+VERSIONS_torchrec := TORCH=2.14.1
+VERSIONS_verl := PYTHON=$(OLDER_PYTHON)
+
+$(LIBRARIES:%=test-%): test-%:
+	@$(MAKE) --no-print-directory check-$* $(VERSIONS_$*)
+
+beside = PYTHONPATH=$(CURDIR)/$(BUILDS)/$(1):$(CURDIR)/examples:$(CURDIR)/bench
 # Ray looks for a cloud's metadata unless it is told all of this.
 LOCAL_RAY := TPU_ACCELERATOR_TYPE=v6e-4 TPU_NAME=local TPU_WORKER_ID=0 TPU_TOPOLOGY=2x2 \
   RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 RAY_worker_niceness=0
@@ -10,16 +19,16 @@ LOCAL_RAY := TPU_ACCELERATOR_TYPE=v6e-4 TPU_NAME=local TPU_WORKER_ID=0 TPU_TOPOL
 ISOLATED := unshare --map-root-user --net --pid --fork --kill-child --mount-proc \
   sh -c 'ip link set lo up && "$$@"' -
 
-$(ECOSYSTEM): export XLA_FLAGS := $(QUICK_XLA)
+$(CHECKS): export XLA_FLAGS := $(UNOPTIMIZED_XLA)
 # VeRL's older huggingface_hub lacks a plugin that the environment's announces.
-$(ECOSYSTEM): export PYTEST_DISABLE_PLUGIN_AUTOLOAD := 1
-$(ECOSYSTEM): test-%: $(VENV)/installed $(VENV)/sweep-tools $(BUILDS)/%/requirements.txt
+$(CHECKS): export PYTEST_DISABLE_PLUGIN_AUTOLOAD := 1
+$(CHECKS): check-%: $(VENV)/installed $(VENV)/sweep-tools $(BUILDS)/%/requirements.txt
 	$(call beside,$*) $(LOCAL_RAY) JAX_PLATFORMS=cpu GLOO_SOCKET_IFNAME=lo HF_HUB_OFFLINE=1 \
 	  $(ISOLATED) pytest -q tests/ecosystem/test_$*.py
 
-$(ECOSYSTEM:test-%=$(BUILDS)/%/requirements.txt): $(BUILDS)/%/requirements.txt: tests/ecosystem/requirements/%.txt
+$(LIBRARIES:%=$(BUILDS)/%/requirements.txt): $(BUILDS)/%/requirements.txt: tests/ecosystem/requirements/%.txt
 	rm -rf $(@D)
 	$(PIP) install --quiet --no-compile --no-deps --target $(@D) -r $<
 	@cp $< $@
 
-$(ECOSYSTEM:test-%=$(BUILDS)/%/requirements.txt): | $(VENV)/tools
+$(LIBRARIES:%=$(BUILDS)/%/requirements.txt): | $(VENV)/tools

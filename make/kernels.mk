@@ -13,7 +13,7 @@ test-kernels bench-quantized: export PYTHONPATH := $(CURDIR)/$(TORCHAO)
 test-kernels bench-quantized: $(TORCHAO)/installed
 
 test-kernels: $(VENV)/installed
-	XLA_FLAGS="$(QUICK_XLA)" pytest -q tests/kernels $(addprefix --ignore=,$(NEWER_TESTS))
+	XLA_FLAGS="$(UNOPTIMIZED_XLA)" pytest -q tests/kernels $(addprefix --ignore=,$(NEWER_TESTS))
 
 test-tokamax test-helion: test-%: $(NEWER)/installed
 	JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1 $(NEWER)/venv/bin/pytest -q tests/kernels/test_$*.py

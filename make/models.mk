@@ -4,5 +4,5 @@ VISION := $(BUILDS)/vision
 sweep-models: $(VISION)/installed
 
 $(VISION)/installed: $(VENV)/tools
-	$(PIP) install --quiet --no-deps --upgrade --target $(VISION) timm torchvision==0.28.0
+	$(PIP) install --quiet --no-deps --upgrade --target $(VISION) timm torchvision==0.29.2
 	@touch $@

@@ -21,7 +21,7 @@ $(ENGINES:%=build/%/installed): build/%/installed: build/%/engine build/serving-
 	@touch $@
 
 $(ENGINES:%=build/%/engine): build/%/engine: scripts/install_engine.sh scripts/torchvision_on_cpu.py
-	$(PYTHON) -m venv build/$*
+	$(if $(filter sglang,$*),$(OLDER_PYTHON),$(PYTHON)) -m venv build/$*
 	build/$*/bin/python -m pip install --quiet --retries 1 $(CPU_INDEX) torch==$(TORCH)
 	$(call in_engine,$*) bash $< $*
 	build/$*/bin/python -m pip install --quiet pytest peft pandas

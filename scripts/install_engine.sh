@@ -24,7 +24,7 @@ install_sglang() {
     grep -viE '^(cuda-|flashinfer|humming|nvidia-|nvshmem|quack|sgl|tilelang|timm|torch|py-spy|modelscope|tml-)' \
       >"$work/requirements.txt"
   add -r "$work/requirements.txt" "torch==$torch"
-  add --no-deps "$work"/sglang-*.whl torchvision==0.28.0 wrapt
+  add --no-deps "$work"/sglang-*.whl torchvision==0.29.2 wrapt
   site=$(python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
   cp "$(dirname "$0")/torchvision_on_cpu.py" "$site"
   echo 'import torchvision_on_cpu' >"$site/torchvision_on_cpu.pth"

@@ -66,8 +66,11 @@ EXCEPTIONS = [
         "Rare, and without a lowering",
     ),
     Excepted(
-        ON_HOST, "linalg.matrix_sqrth linalg.polar", "New in PyTorch 2.14, and without a lowering"
+        ON_HOST,
+        "linalg.matrix_sqrth linalg.polar nn.functional.interpolate.inter-area",
+        "New since PyTorch 2.13, and without a lowering",
     ),
+    Excepted(ON_HOST, "nn.functional.grid_sample", "Bicubic sampling of a volume has no lowering"),
     Excepted(
         ON_HOST,
         "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu",

@@ -6,6 +6,11 @@ import textwrap
 
 import torch
 
+# JAX reads the same variable, and aborts on this flag, which only the older plugin has.
+FOR_JAX = {
+    "XLA_FLAGS": os.getenv("XLA_FLAGS", "").replace("--xla_cpu_use_fusion_emitters=false", "")
+}
+
 
 @contextlib.contextmanager
 def counting():

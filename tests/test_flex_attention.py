@@ -6,7 +6,6 @@ from support import assert_like_cpu, counting, programs
 from torch.nn.attention.flex_attention import (
     AuxRequest,
     BlockMask,
-    _validate_device,
     create_block_mask,
     flex_attention,
 )
@@ -181,9 +180,7 @@ def test_transformers_flex_attention():
     assert assert_like_cpu(program, **TOLERANCES)["host_fallbacks"] == 0
 
 
-def test_the_bridges_are_still_needed():
+def test_the_bridge_for_transformers_is_still_needed():
     from transformers.utils import is_torch_flex_attn_available
 
     assert is_torch_flex_attn_available() and not is_torch_flex_attn_available.__wrapped__()
-    with pytest.raises(ValueError, match="tpu"):
-        _validate_device.__wrapped__(*torch.ones(3, 1, device="tpu"))

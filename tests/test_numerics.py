@@ -53,3 +53,11 @@ def test_a_bfloat16_product_with_a_transposed_left_side(transposed):
         return left.bmm(right[None]) if left.dim() == 3 else left @ right
 
     assert_like_cpu(program)
+
+
+def test_sixteen_bit_gradients_join_in_a_wider_buffer_as_fsdp_has_it():
+    def program(device):
+        gradients = [torch.randn(shape).bfloat16().to(device) for shape in ((5, 3), (4,))]
+        return torch._chunk_cat(gradients, 0, 2, out=torch.empty(2, 11, device=device))
+
+    assert assert_like_cpu(program, rtol=0, atol=0)["host_fallbacks"] == 0

@@ -32,6 +32,8 @@ def optimize(info, options, device):
     def closure():
         optimizer.zero_grad()
         loss = sum((x - 0.5).square().sum() + x.cos().sum() for x in parameters)
+        # It has no maximum, and a line search would follow it until rounding decides.
+        loss = -loss if options.get("maximize") else loss
         loss.backward()
         return loss
 

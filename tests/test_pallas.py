@@ -2,9 +2,11 @@
 
 import functools
 import itertools
+import os
 import re
 import runpy
 from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +16,18 @@ import torch
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from simulation import machine
-from support import counting, programs, run_python
+from support import FOR_JAX, counting, programs, run_python
 from torch.testing import assert_close
 
 DOCS = Path(__file__).parents[1] / "docs/kernels.md"
 EXAMPLE = Path(__file__).parents[1] / "examples/pallas_kernel.py"
 _names = itertools.count()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _jax_has_read_its_flags():
+    with mock.patch.dict(os.environ, FOR_JAX):
+        jax.jit(jnp.sin)(0.0)
 
 
 def op(function=None, **options):
@@ -304,7 +312,7 @@ ON_A_TPU = """
 
 def test_a_tpu_gets_the_kernel_itself(tmp_path):
     """The simulation parses the program, but has no compiler for the kernel in it."""
-    output = run_python(ON_A_TPU, **machine.build(tmp_path), JAX_PLATFORMS=None)
+    output = run_python(ON_A_TPU, **machine.build(tmp_path), **FOR_JAX, JAX_PLATFORMS=None)
     bad_block, refusal, state = output.splitlines()
     assert "divisible by 8" in bad_block and "tpu_custom_call" in refusal and state == "cpu 0"
     program = next(text for text in machine.logs(tmp_path, "program") if "kernel_" in text)

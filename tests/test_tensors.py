@@ -128,7 +128,8 @@ def test_tied_parameters_stay_tied():
 def saved_and_loaded(state, **options):
     blob = io.BytesIO()
     torch.save(state, blob, **options)
-    return torch.load(io.BytesIO(blob.getvalue()))
+    # The older format loads only as a plain pickle.
+    return torch.load(io.BytesIO(blob.getvalue()), weights_only=not options)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 import torch
 from jupyter_client.manager import run_kernel
 from simulation import machine
-from support import counting, programs, run_python
+from support import FOR_JAX, counting, programs, run_python
 from torch import nn
 
 import torch_tpu
@@ -34,7 +34,7 @@ def script(folder, code):
 
 
 def test_the_selftest_passes_on_the_simulation(tmp_path):
-    report = tool("doctor", "--selftest", "--json", **machine.build(tmp_path))
+    report = tool("doctor", "--selftest", "--json", **machine.build(tmp_path), **FOR_JAX)
     details = {check["name"]: check["detail"] for check in report["checks"]}
     assert details["start"] == "4 x TPU v6e, 8.0 GiB each"
     assert "libtpu 0.0.50" in details["versions"]

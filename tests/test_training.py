@@ -124,6 +124,13 @@ def test_autocast_narrows_products_and_keeps_the_rest_wide():
     assert on_tpu[0].weight.grad.dtype == torch.float32
 
 
+def test_autocast_to_float32_widens_a_16_bit_product():
+    x = torch.randn(4, 8, dtype=torch.bfloat16)
+    with torch.autocast("tpu", dtype=torch.float32):
+        product = x.to("tpu") @ x.to("tpu").T
+    torch.testing.assert_close(product.cpu(), x.float() @ x.float().T)
+
+
 @pytest.mark.parametrize("fused", [False, True])
 def test_a_gradient_scaler_skips_the_step_that_overflows(fused):
     net = nn.Linear(4, 1).to("tpu")

@@ -89,6 +89,14 @@ bool Kernel::try_on_device(const c10::OperatorHandle &handle, Stack &stack) {
   return true;
 }
 
+// Tensors of several dtypes would be rounded to their common one first, which the CPU does not do.
+static bool converts_alike(const c10::IValue &list, c10::ScalarType wanted) {
+  const std::vector<at::Tensor> tensors = list.toTensorVector();
+  const c10::ScalarType given = tensors.front().scalar_type();
+  return c10::canCast(given, wanted) &&
+         std::ranges::all_of(tensors, [&](const auto &x) { return x.scalar_type() == given; });
+}
+
 bool Kernel::fill_outs(c10::ArrayRef<at::Tensor> results, Stack &stack) const {
   const auto outs = torch::jit::last(stack, results.size());
   const auto inputs = torch::jit::last(stack, argument_count_).slice(0, roles_.size());
@@ -97,8 +105,10 @@ bool Kernel::fill_outs(c10::ArrayRef<at::Tensor> results, Stack &stack) const {
         results[i].defined() && results[i].sizes() != outs[i].toTensor().sizes() &&
         std::ranges::any_of(inputs, [&](const c10::IValue &x) { return x.isAliasOf(outs[i]); });
     // Another dtype changes how some operators compute, and is an error in others.
+    const c10::ScalarType wanted = outs[i].toTensor().scalar_type();
     if (grows_into_input || !results[i].defined() ||
-        results[i].scalar_type() != outs[i].toTensor().scalar_type()) {
+        (results[i].scalar_type() != wanted &&
+         !(operator_has(op_, OPERATOR_CONVERTS_OUT) && converts_alike(inputs[0], wanted)))) {
       return false;
     }
   }

@@ -87,7 +87,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 
   void record(void **event, const c10::Stream &stream, c10::DeviceIndex /*index*/,
               c10::EventFlag flag) const override {
-    const bool is_timed = flag == c10::EventFlag::BACKEND_DEFAULT;
+    const bool is_timed = flag != c10::EventFlag::PYTORCH_DEFAULT;
     if (is_timed) {
       synchronizeStream(stream);
     }

@@ -28,6 +28,23 @@ TileSize attention_tile(int64_t queries, int64_t keys) {
   return is_long ? (TileSize){span_size(queries), span_size(keys)} : (TileSize){queries, keys};
 }
 
+Ref attention_scale(Lowering *l, Ref queries, int position) {
+  Graph *g = l->g;
+  DType wide = compute_dtype(ir_dtype(g, queries));
+  return is_given(l, position)
+             ? operand(l, position, wide)
+             : ir_number(g, wide, number_real(1 / sqrt((double)ir_size(g, queries, WIDTH))));
+}
+
+void result_like_queries(Lowering *l, Ref output, int queries) {
+  int last = ir_rank(l->g, output) - 1;
+  if (ir_size(l->g, output, last) == ir_size(l->g, tensor(l, queries, FLOATS), last)) {
+    result_like(l, output, queries);
+  } else {
+    result(l, output);
+  }
+}
+
 static TileSize tile_size(const Attention *a) {
   return attention_tile(ir_size(a->l->g, a->queries, LENGTH), ir_size(a->l->g, a->keys, LENGTH));
 }

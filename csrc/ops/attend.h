@@ -58,6 +58,11 @@ static inline Ref zeros_like(Graph *g, Ref x) {
   return ir_select(g, ir_constant(g, DTYPE_BOOL, number_integer(0)), x, ir_like(g, x, 0));
 }
 
+// The argument at `position`, or else one over the root of the queries' width.
+Ref attention_scale(Lowering *l, Ref queries, int position);
+// Laid out as the argument `queries` if it is as wide, which is all that the CPU's kernel takes.
+void result_like_queries(Lowering *l, Ref output, int queries);
+
 Attended attend(const Attention *a);
 // `by_log_total` may be absent. Neither has `largest`.
 AttentionGradients attend_backward(const Attention *a, Attended forward, Attended incoming,

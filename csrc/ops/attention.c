@@ -25,24 +25,13 @@ static Attention attention_of(Lowering *l, int first, int dropout, int scale, bo
                  tensor(l, first + 2, FLOATS), .is_causal = integer(l, dropout + 1)};
   require(l, ir_rank(g, a.queries) == 4 && ir_rank(g, a.keys) == 4 && ir_rank(g, a.values) == 4);
   DType wide = compute_dtype(ir_dtype(g, a.queries));
-  a.scale = is_given(l, scale)
-                ? operand(l, scale, wide)
-                : ir_number(g, wide, number_real(1 / sqrt((double)ir_size(g, a.queries, 3))));
+  a.scale = attention_scale(l, a.queries, scale);
   a.bias = is_given(l, first + 3) ? bias_of(l, first + 3, wants_bias) : NO_NODE;
   if (!is_baked(l, dropout, 0)) {
     require_between(l, dropout, 0, nextafter(1, 0));
     a.dropout = operand(l, dropout, wide);
   }
   return a;
-}
-
-// As on the CPU, whose fused kernel takes only equal widths.
-static void result_like_queries(Lowering *l, Ref output, int queries) {
-  if (ir_size(l->g, output, 3) == ir_size(l->g, tensor(l, queries, FLOATS), 3)) {
-    result_like(l, output, queries);
-  } else {
-    result(l, output);
-  }
 }
 
 enum { DROPOUT = 4, BACKWARD_DROPOUT = 12 };

@@ -53,6 +53,8 @@ typedef enum {
   OPERATOR_MAY_WRITE_FIRST = 1 << 6,
   // Only some of the supported PyTorch versions have it. Its row has one name.
   OPERATOR_MAY_BE_ABSENT = 1 << 7,
+  // It only moves the elements of a list, so an `out` of another dtype just converts them.
+  OPERATOR_CONVERTS_OUT = 1 << 8,
   // As OPERATOR_NEEDS_KEY, but only if its first scalar, a probability, is not zero.
   OPERATOR_MAY_DROP = 1 << 12,
 } OperatorTrait;

@@ -21,8 +21,9 @@ static Signals signals_of(Lowering *l, Kinds kinds, bool is_halved) {
   int count = list_count(l, DIMS);
   AxisSet transformed = axes_in(l, DIMS, rank);
   Signals s = {.first = rank - count, .last = rank - 1};
+  Shape signal = shape_select(&graph_node(g, x)->shape, transformed);
   if (!require(l, count > 0 && count <= rank && compute_dtype(ir_dtype(g, x)) == ir_dtype(g, x) &&
-                      shape_elements(&graph_node(g, x)->shape) > 0)) {
+                      shape_elements(&signal) > 0)) {
     return (Signals){0};
   }
   AxisSet halved = is_halved ? axis_set(axis_in(l, list_item(l, DIMS, count - 1), rank)) : 0;

@@ -146,7 +146,7 @@ const Operator movement_operators[] = {
     {"zero_", lower_zero, OPERATOR_FILLS},
     {"arange.start_out", lower_arange},
     {"linspace.out", lower_linspace},
-    {"cat", lower_concatenation},
+    {"cat", lower_concatenation, OPERATOR_CONVERTS_OUT},
     {"flip", lower_flip},
     {"roll", lower_roll},
     {"unfold_backward", lower_unfold_backward},

@@ -63,6 +63,7 @@ struct Operator {
   X(resampling)              \
   X(recurrent)               \
   X(attention)               \
+  X(packed)                  \
   X(paged)                   \
   X(sampling)                \
   X(quantized)               \

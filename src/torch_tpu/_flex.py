@@ -23,6 +23,8 @@ from torch_tpu import _native
 
 Function = Callable[..., Any]
 
+_SCATTER = torch.ops.flex_lib.zeros_and_scatter.default
+
 # A number for each pair of a score function and a mask function.
 _regions: weakref.WeakKeyDictionary[Function, weakref.WeakKeyDictionary[Function, int]]
 _regions = weakref.WeakKeyDictionary()
@@ -66,8 +68,10 @@ class _Functions(NamedTuple):
             by_score = torch.zeros_like(arguments[0]) if by_score is None else by_score
             return by_score, *(by_captures[place] for place in self.trained())
 
-        # Indexing's own gradient sums over the tile. A 0-d tensor is not indexed.
-        are_single = [not for_score[place].dim() for place in self.trained()]
+        # Indexing's own gradient sums over the tile. Older releases do not index a 0-d tensor.
+        scatters = joint.graph.find_nodes(op="call_function", target=_SCATTER)
+        indexes_all = any(not node.args[0] for node in scatters)
+        are_single = [not (indexes_all or for_score[place].dim()) for place in self.trained()]
         axes: Any = (0, *(0 if is_single else None for is_single in are_single))
         pull_back = _vmap_for_bhqkv(gradients, (0,), (0, *shared), axes)
         by_scores, *by_captures = pull_back(scores, *positions, by_modified, *for_score)

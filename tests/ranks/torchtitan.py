@@ -8,22 +8,22 @@ import titan
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
+from packed import plain_varlen_attn
 from support import programs
-from torch.nn.attention.flex_attention import create_mask
-from torchtitan.models.common.attention import FlexAttention
+from titan_on_cpu import next_token_loss
+from torchtitan.components.checkpointer import CheckpointManager
+from torchtitan.models.common.attention import attention
 
 STEPS = 6
 
 
-def configure(recipe, folder, compiles=False, **degrees):
+def configure(recipe, folder, **degrees):
+    """TorchTitan compiles the regions that a model's configuration lists."""
     with contextlib.chdir(folder):
-        config = recipe()
+        config = recipe(**{f"{name}_parallel_degree": size for name, size in degrees.items()})
     config.dump_folder = str(folder)
     config.training.steps, config.training.mixed_precision_param = STEPS, "float32"
-    config.debug.seed, config.compile.enable = 0, compiles
-    config.comm.train_timeout_seconds = 600
-    for name, degree in degrees.items():
-        setattr(config.parallelism, f"{name}_parallel_degree", degree)
+    config.debug.seed, config.comm.train_timeout_seconds = 0, 600
     return config
 
 
@@ -36,10 +36,10 @@ class Run:
 
     def __init__(self, config, folder):
         self.config, self.batches, self.logs, self.programs = config, [], [], []
-        self.plain_model = copy.deepcopy(config.model_spec.model)
+        self.plain_model = copy.deepcopy(config.model)
         with contextlib.chdir(folder):
             self.trainer = config.build()
-        (self.model,) = self.trainer.model_parts
+        (self.model,) = self.trainer.engine.model_parts
         self.weights = {
             name.replace("_checkpoint_wrapped_module.", ""): weight.detach().full_tensor().cpu()
             for name, weight in self.model.named_parameters()
@@ -70,15 +70,15 @@ class Run:
         with torch.no_grad():
             for name, weight in model.named_parameters():
                 weight.copy_(self.weights[name])
-        optimizer = self.config.optimizer.build(model_parts=[model])
-        if balance_experts := self.config.model_spec.post_optimizer_build_fn:
-            alone = mock.Mock(ep_enabled=False, get_optional_mesh=lambda _: None)
-            balance_experts(optimizer, [model], alone)
-        schedule = self.config.lr_scheduler.build(optimizers=optimizer, training_steps=STEPS)
+        optim = self.config.optim
+        optimizer = optim.optimizer.build(model_parts=[model])
+        alone = mock.Mock(ep_enabled=False, get_optional_mesh=lambda _: None)
+        model._register_optimizer_hooks(optimizer, [model], alone)
+        schedule = optim.lr_scheduler.build(optimizers=optimizer, training_steps=STEPS)
         for parts in batches:
-            loss = sum(loss_of(model, *part) for part in parts) / len(parts)
+            loss = sum(loss_of(model, part) for part in parts) / len(parts)
             loss.backward()
-            norm = torch.nn.utils.clip_grad_norm_(model.parameters(), self.config.training.max_norm)
+            norm = torch.nn.utils.clip_grad_norm_(model.parameters(), optim.max_norm)
             optimizer.step()
             schedule.step()
             optimizer.zero_grad()
@@ -86,28 +86,11 @@ class Run:
         return curve
 
 
-def dense_attention(q, k, v, *, block_mask, scale, enable_gqa, **_):
-    """PyTorch's flex attention has no backward pass on the CPU."""
-    mask = create_mask(block_mask.mask_mod, len(q), 1, q.shape[2], k.shape[2], device="cpu")
-    return F.scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=enable_gqa), None
-
-
-def next_token_loss(model, inputs, labels):
-    positions = inputs["positions"]
-    with (
-        torch.compiler.set_stance("force_eager"),
-        mock.patch.object(FlexAttention, "_compiled_flex_attn", dense_attention),
-    ):
-        masks = model.get_attention_masks(positions)
-        logits = model(inputs["input"], positions=positions, attention_masks=masks)
-    return F.cross_entropy(logits.flatten(0, 1), labels.flatten())
-
-
 def assert_language_model_follows(config, folder, **options):
     run = Run(config, folder).train()
-    sizes = config.training.local_batch_size, config.training.seq_len
-    ranks = range(run.trainer.parallel_dims.dp_shard)
-    loaders = [titan.MadeUpData(config.dataloader, rank, *sizes) for rank in ranks]
+    length = config.training.num_tokens_per_microbatch_per_dp_rank
+    ranks = range(run.trainer.engine.parallelism_context.dp_shard)
+    loaders = [titan.MadeUpData(config.dataloader, rank, length) for rank in ranks]
     batches = zip(*loaders, strict=False)
     run.assert_follows([next(batches) for _ in range(STEPS)], next_token_loss, **options)
     return run
@@ -116,17 +99,17 @@ def assert_language_model_follows(config, folder, **options):
 def check_fsdp_and_resuming(folder):
     def checkpointed():
         config = configure(titan.qwen3_debug, folder)
-        config.checkpoint.enable, config.checkpoint.interval = True, 3
+        config.checkpointer = CheckpointManager.Config(interval=3)
         return config
 
     whole = assert_language_model_follows(checkpointed(), folder)
     config = checkpointed()
-    config.debug.seed, config.checkpoint.load_step, config.checkpoint.load_only = 1, 3, True
+    config.debug.seed, config.checkpointer.load_step, config.checkpointer.load_only = 1, 3, True
     assert Run(config, folder).train().curve() == whole.curve()[3:]
 
 
-def check_compiled_tensor_parallelism(folder):
-    assert_language_model_follows(configure(titan.qwen3_debug, folder, True, tensor=2), folder)
+def check_tensor_parallelism(folder):
+    assert_language_model_follows(configure(titan.qwen3_debug, folder, tensor=2), folder)
 
 
 def check_expert_parallelism(folder):
@@ -135,18 +118,17 @@ def check_expert_parallelism(folder):
     assert_language_model_follows(config, folder, warm_up=5)
 
 
-def check_compiled_flux(folder):
-    """The noise is drawn on the device, so the CPU is given the model's inputs and targets."""
-    run, inputs, targets = Run(configure(titan.flux_debug, folder, True), folder), [], []
-    run.model.register_forward_pre_hook(lambda _, __, named: inputs.append(named), with_kwargs=True)
-    loss_of = run.trainer.loss_fn
-
-    def noting_target(prediction, target, count):
-        targets.append(target)
-        return loss_of(prediction, target, count)
-
-    run.trainer.loss_fn = noting_target
+def check_flux(folder):
+    """The noise is drawn on the device, so the CPU is given the model's inputs and target."""
+    run, calls = Run(configure(titan.flux_debug, folder), folder), []
+    run.model.register_forward_pre_hook(lambda _, *call: calls.append(call), with_kwargs=True)
     run.train()
     by_rank = [None] * dist.get_world_size()
-    dist.all_gather_object(by_rank, on_the_cpu(list(zip(inputs, targets, strict=True))))
-    run.assert_follows(zip(*by_rank, strict=True), lambda model, x, y: F.mse_loss(model(**x), y))
+    dist.all_gather_object(by_rank, on_the_cpu(calls))
+
+    def loss_of(model, call):
+        arguments, named = call
+        with mock.patch.object(attention, "varlen_attn", plain_varlen_attn):
+            return F.mse_loss(model(*arguments, **named), named["loss_target"])
+
+    run.assert_follows(zip(*by_rank, strict=True), loss_of)

@@ -4,6 +4,7 @@
 //   SIMULATED_MEMORY    each one's bytes
 //   SIMULATED_LOG       a folder for the start's settings and for each program, if set
 //   SIMULATED_FAILURE   a message with which to fail at the start, if set
+//   SIMULATED_DRY_RUN   1 to compile programs and run none
 #include <dlfcn.h>
 #include <pthread.h>
 #include <search.h>
@@ -21,6 +22,7 @@ enum { MOST_PLAIN_ARGUMENTS = 2000, LATENESS_MICROSECONDS = 300 };
 
 static const PJRT_Api *cpu;
 static PJRT_Api api;
+static PJRT_Client *client;
 
 #define ARGUMENTS(name, function, ...) \
   PJRT_##function##_Args name = {.struct_size = PJRT_##function##_Args_STRUCT_SIZE, __VA_ARGS__}
@@ -133,6 +135,7 @@ static bool is_known_option(const PJRT_NamedValue *option, FILE *log) {
   return !strcmp(option->name, known[0]) || !strcmp(option->name, known[1]);
 }
 
+#include "dry_run.h"
 #include "nodes.h"
 
 static PJRT_Error *create_client(PJRT_Client_Create_Args *args) {
@@ -165,7 +168,9 @@ static PJRT_Error *create_client(PJRT_Client_Create_Args *args) {
       PJRT_NamedValue_STRUCT_SIZE, NULL, name, strlen(name), PJRT_NamedValue_kInt64,
       .int64_value = count,        1};
   args->num_options = 1;
-  return cpu->PJRT_Client_Create(args);
+  error = cpu->PJRT_Client_Create(args);
+  client = args->client;
+  return error;
 }
 
 static PJRT_Error *platform_name(PJRT_Client_PlatformName_Args *args) {
@@ -320,8 +325,17 @@ static int64_t microseconds(void) {
 }
 
 static PJRT_Error *execute(PJRT_LoadedExecutable_Execute_Args *args) {
+  ARGUMENTS(get, LoadedExecutable_GetExecutable, .loaded_executable = args->executable);
+  cpu->PJRT_LoadedExecutable_GetExecutable(&get);
+  ARGUMENTS(outputs, Executable_NumOutputs, .executable = get.executable);
+  cpu->PJRT_Executable_NumOutputs(&outputs);
   PJRT_Error *error = require_room();
-  error = error ? error : cpu->PJRT_LoadedExecutable_Execute(args);
+  if (!error) {
+    error = setting("SIMULATED_DRY_RUN") ? pretend_to_execute(get.executable, args)
+                                         : cpu->PJRT_LoadedExecutable_Execute(args);
+  }
+  ARGUMENTS(destroy, Executable_Destroy, .executable = get.executable);
+  cpu->PJRT_Executable_Destroy(&destroy);
   if (error) {
     return error;
   }
@@ -330,12 +344,6 @@ static PJRT_Error *execute(PJRT_LoadedExecutable_Execute_Args *args) {
     cpu->PJRT_Buffer_IsDeleted(&donation);
     bytes_in_use -= donation.is_deleted ? find_note(donation.buffer, true).number : 0;
   }
-  ARGUMENTS(get, LoadedExecutable_GetExecutable, .loaded_executable = args->executable);
-  cpu->PJRT_LoadedExecutable_GetExecutable(&get);
-  ARGUMENTS(outputs, Executable_NumOutputs, .executable = get.executable);
-  cpu->PJRT_Executable_NumOutputs(&outputs);
-  ARGUMENTS(destroy, Executable_Destroy, .executable = get.executable);
-  cpu->PJRT_Executable_Destroy(&destroy);
   for (size_t i = 0; i < outputs.num_outputs; i++) {
     count_buffer(args->output_lists[0][i]);
   }

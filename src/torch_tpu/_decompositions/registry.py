@@ -2,18 +2,16 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch._prims_common import get_computation_dtype
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
-def decomposes(names: str) -> Callable[[Function], Function]:
+def decomposes[Function: Callable[..., Any]](names: str) -> Callable[[Function], Function]:
     """Takes ATen overloads, separated by spaces. Their `out=` forms are derived.
 
     The dispatcher leaves out trailing arguments that have their default, so the function repeats

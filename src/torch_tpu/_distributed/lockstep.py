@@ -3,19 +3,15 @@
 import collections
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 import torch
 
 from torch_tpu import _native
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
 _depths: collections.Counter[int] = collections.Counter()
 
 
-def spmd_safe(func: Callable[P, T]) -> Callable[P, T]:
+def spmd_safe[**P, T](func: Callable[P, T]) -> Callable[P, T]:
     """Promises that all ranks run the same operators on the same sizes in `func`, backward too.
 
     Collectives then share programs with the work around them, and nothing is padded.

@@ -10,18 +10,16 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import torch.distributed as dist
 from torch._C._distributed_c10d import Store
-
-T = TypeVar("T")
 
 _WHOLE_GROUP = -1
 _LONGEST_SLEEP = 0.01
 
 
-def _in_background(function: Callable[[], T]) -> Future[T]:
+def _in_background[T](function: Callable[[], T]) -> Future[T]:
     """A request over a cut link would block its thread, even at exit."""
     future: Future[T] = Future()
 
@@ -222,7 +220,7 @@ class Meetings:
         listed = textwrap.shorten(", ".join(map(str, absent)), 100)
         return f"No answer from rank {listed}: killed, cut off, or busy with something else."
 
-    def _outcome(self, future: Future[T]) -> T:
+    def _outcome[T](self, future: Future[T]) -> T:
         try:
             return future.result()
         except dist.DistError as error:

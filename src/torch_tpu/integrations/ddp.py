@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from torch_tpu.integrations.inductor import uses_tpu
+
 
 def bridge(library: ModuleType) -> None:
     original = library.DDPOptimizer.compile_fn
@@ -21,7 +23,7 @@ def bridge(library: ModuleType) -> None:
         inputs: list[object],
         **options: object,
     ) -> object:
-        if any(isinstance(x, torch.Tensor) and x.device.type == "tpu" for x in inputs):
+        if uses_tpu(module, inputs):
             return self.backend_compile_fn(module, inputs, **options)
         return original(self, module, inputs, **options)
 

@@ -39,6 +39,7 @@ def bridge(library: ModuleType) -> None:
 
     @functools.wraps(validate)
     def validate_device(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> None:
+        # PyTorch 2.16 accepts the device by itself.
         if query.device.type != "tpu":
             validate(query, key, value)
 
@@ -48,4 +49,5 @@ def bridge(library: ModuleType) -> None:
         (flex_attention_backward, "backward", 0),
     ):
         operator.py_impl(DispatchKey.PrivateUse1)(_kernel(name))
-        operator.py_impl(_AUTOCAST)(_without_autocast(operator, casts))
+        if _AUTOCAST not in operator.py_kernels:  # PyTorch 2.16 has its own.
+            operator.py_impl(_AUTOCAST)(_without_autocast(operator, casts))

@@ -8,7 +8,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 
-def _uses_tpu(module: torch.fx.GraphModule, inputs: Sequence[object]) -> bool:
+def uses_tpu(module: torch.fx.GraphModule, inputs: Sequence[object]) -> bool:
     traced = [node.meta.get("example_value", node.meta.get("val")) for node in module.graph.nodes]
     return any(
         isinstance(x, torch.Tensor) and x.device.type == "tpu"
@@ -26,7 +26,7 @@ def bridge(library: ModuleType) -> None:
         *args: object,
         **kwargs: object,
     ) -> object:
-        if not _uses_tpu(model_, example_inputs_):
+        if not uses_tpu(model_, example_inputs_):
             return original(model_, example_inputs_, *args, **kwargs)
         if library.V.aot_compilation is True:
             raise NotImplementedError("AOTInductor cannot build a package for the tpu device")

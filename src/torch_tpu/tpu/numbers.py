@@ -48,7 +48,8 @@ def set_excess_precision(allows: bool) -> None:
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
-    return [torch.bfloat16, torch.float16]
+    """As on CUDA, float32 widens the products of a 16-bit model."""
+    return [torch.bfloat16, torch.float16, torch.float32]
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
