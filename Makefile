@@ -37,6 +37,7 @@ PIP := $(VENV)/bin/python -m pip
 INSTALL := install --quiet --no-build-isolation --no-deps .
 BUILD := $(PIP) $(INSTALL)
 STRICT := --config-settings=cmake.define.TORCH_TPU_WERROR=$(if $(CI),ON,OFF)
+TWO_RANKS := torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=2
 BENCH = bench/run.py --groups $(GROUP) --against $(AGAINST) $(ROUNDS:%=--rounds=%) $(LIMIT:%=--limit=%)
 
 # For runs that spend nearly all their time compiling, which it makes three times as fast.

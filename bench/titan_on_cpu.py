@@ -3,6 +3,7 @@
 from unittest import mock
 
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask, create_mask
@@ -19,10 +20,11 @@ def _dense_attention(
 
 
 def next_token_loss(model: torch.nn.Module, batch: TokenizedTrainingMicrobatch) -> Tensor:
+    in_all_ranks = batch.routing_token_counts * dist.get_world_size()
     with (
         torch.compiler.set_stance("force_eager"),
         mock.patch.object(FlexInnerAttention, "_compiled_flex_attn", _dense_attention),
     ):
         masks = model._get_attention_metadata(positions=batch.positions)
-        logits = model(batch.input, batch.positions, masks)
+        logits = model(batch.input, batch.positions, masks, aux_loss_denominators=in_all_ranks)
     return F.cross_entropy(logits, batch.labels)

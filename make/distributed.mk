@@ -7,5 +7,5 @@ test-cluster: $(VENV)/installed
 	  'mount -t tmpfs none /run && ip link set lo up && PYTHONPATH=bench pytest -q tests/cluster'
 
 bench-distributed: $(VENV)/installed
-	@torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=2 bench/two_ranks.py
+	@$(TWO_RANKS) bench/two_ranks.py
 	@echo; python bench/fake_ranks.py

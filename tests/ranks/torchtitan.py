@@ -11,7 +11,9 @@ import torch.nn.functional as F
 from packed import plain_varlen_attn
 from support import programs
 from titan_on_cpu import next_token_loss
+from torch.distributed.tensor.debug import _clear_sharding_prop_cache
 from torchtitan.components.checkpointer import CheckpointManager
+from torchtitan.distributed.spmd_types import set_spmd_meshes
 from torchtitan.models.common.attention import attention
 
 STEPS = 6
@@ -34,9 +36,11 @@ def on_the_cpu(tree):
 class Run:
     """Trains, and keeps what the CPU needs to do the same."""
 
-    def __init__(self, config, folder):
+    def __init__(self, config, folder, unsplit_model=None):
         self.config, self.batches, self.logs, self.programs = config, [], [], []
-        self.plain_model = copy.deepcopy(config.model)
+        self.plain_model = unsplit_model or copy.deepcopy(config.model)
+        # It would hand this trainer an earlier one's equal mesh, which FSDP refuses.
+        _clear_sharding_prop_cache()
         with contextlib.chdir(folder):
             self.trainer = config.build()
         (self.model,) = self.trainer.engine.model_parts
@@ -51,7 +55,9 @@ class Run:
         self.programs.append(programs(torch.tpu.stats()))
 
     def train(self):
-        self.trainer.train()
+        # TorchTitan sets this only when it starts the process group itself.
+        with torch.autograd.set_multithreading_enabled(False):
+            self.trainer.train()
         self.trainer.close()
         return self
 
@@ -66,6 +72,7 @@ class Run:
         assert all(log["mfu(%)"] > 0 for log in self.logs)
 
     def curve_on_the_cpu(self, batches, loss_of):
+        set_spmd_meshes(dense_mesh=None, sparse_mesh=None, dense_sp_enabled=False)
         model, curve = self.plain_model.build(), []
         with torch.no_grad():
             for name, weight in model.named_parameters():
@@ -86,8 +93,8 @@ class Run:
         return curve
 
 
-def assert_language_model_follows(config, folder, **options):
-    run = Run(config, folder).train()
+def assert_language_model_follows(config, folder, unsplit_model=None, **options):
+    run = Run(config, folder, unsplit_model).train()
     length = config.training.num_tokens_per_microbatch_per_dp_rank
     ranks = range(run.trainer.engine.parallelism_context.dp_shard)
     loaders = [titan.MadeUpData(config.dataloader, rank, length) for rank in ranks]
@@ -115,7 +122,7 @@ def check_tensor_parallelism(folder):
 def check_expert_parallelism(folder):
     """The number of tokens that a rank receives moves, so it meets more buckets."""
     config = configure(titan.qwen3_moe_debug, folder, expert=2)
-    assert_language_model_follows(config, folder, warm_up=5)
+    assert_language_model_follows(config, folder, titan.qwen3_moe_debug().model, warm_up=5)
 
 
 def check_flux(folder):
@@ -128,7 +135,10 @@ def check_flux(folder):
 
     def loss_of(model, call):
         arguments, named = call
-        with mock.patch.object(attention, "varlen_attn", plain_varlen_attn):
+        with (
+            mock.patch.object(attention, "varlen_attn", plain_varlen_attn),
+            run.trainer.engine.parallelism_context.activate_spmd(),
+        ):
             return F.mse_loss(model(*arguments, **named), named["loss_target"])
 
     run.assert_follows(zip(*by_rank, strict=True), loss_of)
