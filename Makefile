@@ -71,10 +71,13 @@ test-python: $(VENV)/installed
 	$(PYTEST) -m 'not slow' $(addprefix --ignore=,tests/test_operators.py $(UNOPTIMIZED_TESTS) $(QUICK_TESTS))
 	XLA_FLAGS="$(UNOPTIMIZED_XLA)" $(PYTEST) $(UNOPTIMIZED_TESTS)
 	XLA_FLAGS="$(QUICK_XLA)" $(PYTEST) $(QUICK_TESTS)
-	$(PYTEST) tests/test_operators.py
+	XLA_FLAGS="$(QUICK_XLA)" $(PYTEST) tests/test_operators.py
 
+# With XLA's default flags.
 test-slow: $(VENV)/installed
-	pytest -q -m slow
+	$(PYTEST) -m slow
+	TORCH_TPU_TEST_PROGRAMS=12 $(PYTEST) tests/test_random_programs.py
+	$(PYTEST) tests/test_operators.py
 
 test-simulated: $(VENV)/installed
 	python tests/simulation/machine.py $(PYTEST) -m simulated

@@ -15,7 +15,10 @@ STEPS = 2  # The first makes the optimizer's state.
 
 def main() -> None:
     config = titan.qwen3_8b()
-    config.tokenizer, config.dataloader = titan.NoTokenizer.Config(), titan.MadeUpData.Config()
+    config.tokenizer = titan.NoTokenizer.Config()
+    config.dataloader = titan.MadeUpData.Config(
+        max_num_documents=config.dataloader.max_num_documents
+    )
     config.comm.backend, config.checkpointer = "fake", None
     config.training.steps, config.metrics.log_freq = STEPS, 1
     with tempfile.TemporaryDirectory() as config.dump_folder:

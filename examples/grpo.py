@@ -28,9 +28,15 @@ def save_tiny_model(folder: str) -> None:
     Qwen3ForCausalLM(Qwen3Config(vocab_size=VOCABULARY, **sizes, **heads)).save_pretrained(folder)
 
 
-def start_worker(folder: str, learning_rate: float, dtype: str = "bf16") -> TrainingWorker:
+def start_worker(
+    folder: str, learning_rate: float, dtype: str = "bf16", fuses_head: bool = False
+) -> TrainingWorker:
+    """A fused head gives no logits, so that worker cannot draw rollouts."""
     model = config.HFModelConfig(
-        path=folder, load_tokenizer=False, override_config={"attn_implementation": "sdpa"}
+        path=folder,
+        load_tokenizer=False,
+        override_config={"attn_implementation": "sdpa"},
+        use_fused_kernels=fuses_head,
     )
     engine = config.FSDPEngineConfig(
         strategy="fsdp2",

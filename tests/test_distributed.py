@@ -7,7 +7,7 @@ import sys
 import torch
 from ranks import Job, cases_of, environment
 from simulation import machine
-from support import finish, start_python
+from support import finish, run_python, start_python
 
 from torch_tpu._distributed.meshes import arrange
 
@@ -64,6 +64,17 @@ def test_libtpu_learns_each_ranks_place_from_torchruns_variables(tmp_path):
             "CLOUD_TPU_TASK_ID": str((rank + 2) % 4),
         }
         assert wanted.items() <= started.items()
+
+
+def test_the_fake_group_takes_the_device():
+    code = """
+        import torch, torch.distributed as dist
+        from torch.testing._internal.distributed.fake_pg import FakeStore
+        dist.init_process_group("fake", rank=1, world_size=8, store=FakeStore())
+        dist.all_reduce(x := torch.ones(1, device="tpu"))
+        print(x.item())
+    """
+    assert run_python(code) == "1.0"
 
 
 def test_the_launch_variables_are_printed(tmp_path):

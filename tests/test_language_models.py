@@ -12,7 +12,11 @@ GPT2 = "openai-community/gpt2"
 PROMPTS = ["The capital of France is", "Once upon a time, in a village by the sea, there", "Hi"]
 
 
-@pytest.fixture(scope="module", params=[SMOLLM, GPT2], ids=["smollm", "gpt2"])
+@pytest.fixture(
+    scope="module",
+    params=[SMOLLM, pytest.param(GPT2, marks=pytest.mark.slow)],
+    ids=["smollm", "gpt2"],
+)
 def name(request):
     return request.param
 

@@ -61,3 +61,22 @@ def test_sixteen_bit_gradients_join_in_a_wider_buffer_as_fsdp_has_it():
         return torch._chunk_cat(gradients, 0, 2, out=torch.empty(2, 11, device=device))
 
     assert assert_like_cpu(program, rtol=0, atol=0)["host_fallbacks"] == 0
+
+
+@pytest.mark.parametrize(("name", "batch"), [("mm", ()), ("bmm", (2,))])
+def test_sixteen_bit_products_keep_a_float32_result_as_on_cuda(name, batch):
+    product, added = getattr(torch, name), torch.baddbmm if batch else torch.addmm
+
+    def program(device):
+        left, right = torch.randn(2, *batch, 9, 9).bfloat16().to(device)
+        total = torch.randn(*batch, 9, 9).to(device)
+        sides = (left.float(), right.float()) if device == "cpu" else (left, right, torch.float32)
+        return (
+            product(*sides),
+            added(total, *sides, beta=2, alpha=3),
+            added(total, *sides, out=total),
+        )
+
+    assert assert_like_cpu(program)["host_fallbacks"] == 0
+    with pytest.raises(RuntimeError, match="out_dtype"):
+        product(*torch.ones(2, *batch, 3, 3, device="tpu"), torch.bfloat16)

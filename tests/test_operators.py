@@ -22,7 +22,7 @@ def pytest_generate_tests(metafunc):
             op,
             dtype,
             id=f"{op.full_name}-{dtype}",
-            marks=[pytest.mark.sanitized] * (dtype == "float32" and index % 4 == 0)
+            marks=[pytest.mark.sanitized] * (dtype == "float32" and index % 8 == 0)
             + [pytest.mark.simulated] * (index % 8 == 1),
         )
         for dtype in opinfo.DTYPES

@@ -11,7 +11,7 @@ import pytest
 import torch
 from support import counting
 
-PROGRAMS = int(os.environ.get("TORCH_TPU_TEST_PROGRAMS", "8"))
+PROGRAMS = int(os.environ.get("TORCH_TPU_TEST_PROGRAMS", "4"))
 STEPS = 22
 ROUNDS = [(3, 5, 4), (3, 7, 4), (5, 6, 4), (2, 11, 4), (6, 17, 4), (5, 9, 3), (1, 4, 2)]
 

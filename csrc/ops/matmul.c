@@ -22,15 +22,28 @@ static Ref product(Lowering *l, int first) {
   return l->op->opcode ? ir_reduce(l->g, l->op->opcode, y, axis_set(0)) : y;
 }
 
-static void lower_product(Lowering *l) {
-  result(l, cast(l->g, product(l, 0), argument(l, 0)->dtype));
+// The overloads whose row has this variant name their result's dtype, after the two sides.
+enum { NAMES_DTYPE = 1 };
+
+static DType result_dtype(Lowering *l, int left) {
+  DType own = argument(l, left)->dtype;
+  DType dtype = l->op->variant == NAMES_DTYPE ? dtype_or(l, left + 2, own) : own;
+  demand(l, dtype == own || (dtype == DTYPE_F32 && dtype_is_float(own) && dtype_bytes(own) == 2),
+         "an out_dtype that is the inputs' own, or float32 for 16-bit floats");
+  return dtype;
 }
 
-enum { ADDEND, LEFT, RIGHT, BETA, ALPHA };
+static void lower_product(Lowering *l) { result(l, cast(l->g, product(l, 0), result_dtype(l, 0))); }
+
+enum { ADDEND, LEFT, RIGHT, BETA };
 
 // A beta of zero ignores the addend, NaN included.
 static bool is_neutral(int position, double value) {
   return (position >= BETA && value == 1) || (position == BETA && value == 0);
+}
+
+static bool is_neutral_after_dtype(int position, double value) {
+  return is_neutral(position - NAMES_DTYPE, value);
 }
 
 static Ref scaled(Lowering *l, Ref x, int factor) {
@@ -40,11 +53,13 @@ static Ref scaled(Lowering *l, Ref x, int factor) {
 
 static void lower_added_product(Lowering *l) {
   Graph *g = l->g;
-  DType dtype = argument(l, LEFT)->dtype;
-  require(l, argument(l, ADDEND)->dtype == dtype);
-  Ref y = scaled(l, product(l, LEFT), ALPHA);
+  DType dtype = result_dtype(l, LEFT);
+  DType added = argument(l, ADDEND)->dtype;
+  require(l, added == dtype || added == argument(l, LEFT)->dtype);
+  int beta = BETA + l->op->variant;
+  Ref y = scaled(l, product(l, LEFT), beta + 1);
   Ref addend = ir_expand(g, widen(g, tensor(l, ADDEND, ALL_NUMBERS)), ir_shape(g, y));
-  result(l, cast(g, is_baked(l, BETA, 0) ? y : ir_add(g, y, scaled(l, addend, BETA)), dtype));
+  result(l, cast(g, is_baked(l, beta, 0) ? y : ir_add(g, y, scaled(l, addend, beta)), dtype));
 }
 
 enum { ACCUMULATES = OPERATOR_MULTIPLIES_MATRICES | OPERATOR_MAY_WRITE_FIRST };
@@ -67,5 +82,13 @@ const Operator matmul_operators[] = {
     ADDED_PRODUCT("addmm", 2, 2),
     ADDED_PRODUCT("baddbmm", 3, 3),
     {"addbmm", lower_added_product, ACCUMULATES, is_neutral, IR_ADD, .ranks = {3, 3}},
+    {"mm.dtype", lower_product, OPERATOR_MULTIPLIES_MATRICES, .variant = NAMES_DTYPE,
+     .ranks = {2, 2}},
+    {"bmm.dtype", lower_product, OPERATOR_MULTIPLIES_MATRICES, .variant = NAMES_DTYPE,
+     .ranks = {3, 3}},
+    {"addmm.dtype", lower_added_product, ACCUMULATES, is_neutral_after_dtype,
+     .variant = NAMES_DTYPE, .ranks = {2, 2}},
+    {"baddbmm.dtype", lower_added_product, ACCUMULATES, is_neutral_after_dtype,
+     .variant = NAMES_DTYPE, .ranks = {3, 3}},
     {0},
 };

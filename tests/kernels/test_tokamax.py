@@ -1,4 +1,4 @@
-"""Tokamax's ragged dot as the experts of a Transformers model. It needs Python 3.12."""
+"""Tokamax's ragged dot as the experts of a Transformers model."""
 
 import torch
 import transformers

@@ -1,5 +1,5 @@
-// Launches that compute nothing, so that a job of any size shows its memory need. Every result is
-// zeros, in one mapping that takes no memory.
+// Launches that compute nothing, so that a job of any size shows its memory need. A single boolean
+// is true, so that assertions hold. Other results are zeros, in a mapping that takes no memory.
 #pragma once
 
 #include <sys/mman.h>
@@ -20,8 +20,11 @@ static PJRT_Error *pretend_to_execute(PJRT_Executable *executable,
   error = error ? error : cpu->PJRT_Executable_OutputDimensions(&shapes);
   const int64_t *sizes = shapes.dims;
   for (size_t i = 0; !error && i < shapes.num_outputs; sizes += shapes.dim_sizes[i++]) {
-    ARGUMENTS(result, Client_BufferFromHostBuffer, .client = client, .data = endless_zeros,
-              .type = types.output_types[i], .dims = sizes, .num_dims = shapes.dim_sizes[i],
+    static const bool yes = true;
+    bool is_flag = types.output_types[i] == PJRT_Buffer_Type_PRED && !shapes.dim_sizes[i];
+    ARGUMENTS(result, Client_BufferFromHostBuffer, .client = client,
+              .data = is_flag ? &yes : endless_zeros, .type = types.output_types[i], .dims = sizes,
+              .num_dims = shapes.dim_sizes[i],
               .host_buffer_semantics = PJRT_HostBufferSemantics_kImmutableZeroCopy,
               .device = args->execute_device);
     error = cpu->PJRT_Client_BufferFromHostBuffer(&result);

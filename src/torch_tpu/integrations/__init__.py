@@ -13,7 +13,7 @@ _BRIDGES = {
     "torch._dynamo.device_interface": "dynamo",
     "torch._inductor.compile_fx": "inductor",
     "torch.autograd.profiler": "profiler",
-    "torch.testing._internal.distributed.fake_pg": "fake_group",
+    "torch.distributed.distributed_c10d": "fake_group",
     "safetensors": "safetensors",
     "torchao.quantization.quant_api": "torchao",
     "torch.nn.attention.flex_attention": "flex_attention",

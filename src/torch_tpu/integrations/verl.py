@@ -1,6 +1,7 @@
 """VeRL's platform for the device, which also gets VeRL's FSDP training engines."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -66,6 +67,19 @@ def _register_engines(fsdp: Any) -> None:  # noqa: ANN401
         fsdp.EngineRegistry.register(f"{kind}_model", "fsdp2", "tpu")(engine)
 
 
+def _prefer_plain_kernels(manager: Any, config: Any) -> None:  # noqa: ANN401
+    """VeRL chooses Triton's kernels for any vendor that it does not know."""
+    original = config.resolve_fused_kernel_backend
+
+    def resolve(backend: str | None, **options: object) -> object:
+        is_ours = backend == "auto" and isinstance(manager.get_platform(), Platform)
+        return "torch" if is_ours else original(backend, **options)
+
+    config.resolve_fused_kernel_backend = resolve
+
+
 def bridge(manager: Any) -> None:  # noqa: ANN401
     manager.PlatformRegistry.register("tpu")(Platform)
     wrapt.register_post_import_hook(_register_engines, "verl.workers.engine.fsdp.transformer_impl")
+    prefer_plain = functools.partial(_prefer_plain_kernels, manager)
+    wrapt.register_post_import_hook(prefer_plain, "verl.workers.config.model")

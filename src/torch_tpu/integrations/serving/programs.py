@@ -99,7 +99,7 @@ class ModelPrograms:
         return self._program(function, self._outer)
 
     def _program(self, function: Function, owners: Iterable[Module]) -> Function:
-        # Ranks meet at each collective, which also cuts their eager code in the same places.
+        # A program cannot hold a collective.
         if torch.distributed.get_world_size() > 1:
             return function
         own = _tensors_in(owners)

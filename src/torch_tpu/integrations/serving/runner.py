@@ -16,6 +16,7 @@ from torch_tpu.integrations.serving import batches
 from torch_tpu.integrations.serving.batches import Batch, Chunk, Piece
 from torch_tpu.integrations.serving.programs import Program
 from torch_tpu.integrations.serving.sampler import Choice, Indices, Report, Sampler, to_device
+from torch_tpu.tpu.distributed import spmd_safe
 
 
 class Limits(NamedTuple):
@@ -55,6 +56,9 @@ class Runner:
         limits: Limits,
         log: logging.Logger,
     ) -> None:
+        if torch.distributed.get_world_size() > 1:
+            # The layers are then eager code, which would be cut and padded by what ran before it.
+            hidden_states, logits = spmd_safe(hidden_states), spmd_safe(logits)
         self._hidden_states = hidden_states
         self._logits = logits
         self._sampler = sampler
