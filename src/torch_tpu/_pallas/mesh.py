@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from jax.sharding import AbstractMesh
+from jax.sharding import AbstractMesh, AxisType
 from torch import Tensor
 
 from torch_tpu._ops.collectives import all_gather_dim, reduce_scatter_dim
@@ -24,7 +24,7 @@ def create(names: Sequence[str], shape: Sequence[int] | None, group: Group | Non
     shape = [len(ranks)] if shape is None else shape
     if len(shape) != len(names) or math.prod(shape) != len(ranks) or min(shape, default=0) < 1:
         raise ValueError(f"{len(ranks)} ranks do not fill axes {names} of sizes {shape}")
-    mesh = AbstractMesh(tuple(shape), tuple(names))
+    mesh = AbstractMesh(tuple(shape), tuple(names), (AxisType.Auto,) * len(names))
     key = mesh, dist.group.WORLD
     if key not in _groups:
         _groups[key] = ranks, _groups_by_axis(mesh, ranks, group)
