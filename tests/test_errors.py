@@ -96,6 +96,19 @@ def test_a_bad_index_raises_once_by_the_next_read(name, bad, every_mode):
     assert x.tolist() == [[1] * 3] * 3
 
 
+def test_a_checked_write_to_rows_of_a_flat_table_copies_nothing_and_can_be_undone():
+    table, rows = ones(1 << 20), torch.tensor([3, 9]).to("tpu")
+    torch.tpu.synchronize()
+    torch.tpu.reset_peak_memory_stats()
+    held = torch.tpu.memory_allocated()
+    table.view(-1, 16).index_add_(0, rows * 1, ones(2, 16))
+    assert torch.tpu.max_memory_reserved() - held < table.nbytes / 10
+    with pytest.raises(RuntimeError, match="index out of"):
+        table.view(-1, 16).index_add_(0, rows * 10_000, ones(2, 16))
+        torch.tpu.synchronize()
+    assert table.sum() == len(table) + 32
+
+
 def test_the_blocking_mode_raises_at_the_call():
     indices = ones(2, dtype=torch.long) * 9
     blocking = torch.tpu.set_eager_mode(torch.tpu.EagerMode.DEFER_NEVER_AND_LAUNCH_BLOCKING)

@@ -78,10 +78,9 @@ static Ref guarded_part(Graph *g, Ref faulted, Ref old, Ref written) {
 static Ref write_use(Assembly *a, const Use *use, Ref written, Ref faulted, int start_slot) {
   Graph *g = a->g;
   if (faulted && use->value->state != VALUE_UNSET) {
-    Ref skipping = use->access ? NO_NODE : guarded_part(g, faulted, ref_of(a, use->value), written);
-    written = skipping ? skipping
-                       : ir_select(g, faulted, read_use(a, use, ir_shape(g, written), start_slot),
-                                   written);
+    Ref old = read_use(a, use, ir_shape(g, written), start_slot);
+    Ref skipping = guarded_part(g, faulted, old, written);
+    written = skipping ? skipping : ir_select(g, faulted, old, written);
   }
   return use->access ? access_write(g, use->access, ref_of(a, use->value), written, start_slot)
                      : ir_reshape(g, written, use->value->shape);

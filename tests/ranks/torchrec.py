@@ -62,7 +62,7 @@ def check_a_step_makes_nothing_of_a_tables_size():
     held = torch.accelerator.memory_allocated()
     dlrm.step(*model, batch)
     torch.accelerator.synchronize()
-    assert torch.accelerator.max_memory_allocated() - held < rows * 16 * 4 / 10
+    assert torch.accelerator.max_memory_reserved() - held < rows * 16 * 4 / 10
 
 
 def sharded_in_every_way(device):
