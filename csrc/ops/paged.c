@@ -17,7 +17,7 @@ enum { KEYS = TOKENS, VALUES };
 enum { QUERIES = TOKENS, SCALE, WINDOW, SOFT_CAP };
 // The axes of a tile's scores. Its rows are tokens x the query heads that share a key head.
 enum { HEAD, ROW, COLUMN };
-enum { DECODE_KEYS = 64, PREFILL_KEYS = 256, PREFILL_TOKENS = 64, LONGEST = INT32_MAX / 2 };
+enum { DECODE_KEYS = 64, PREFILL_KEYS = 128, PREFILL_TOKENS = 64, LONGEST = INT32_MAX / 2 };
 // So few are taken one by one, which spares the compiler a second pair of loops.
 enum { FEW_TOKENS = 4 };
 // With so few rows, sums of products beat a matrix unit, which must first rearrange the keys.

@@ -20,7 +20,8 @@ class Buckets(NamedTuple):
     """So many cost as much as one more pass, which reads the weights again."""
 
 
-_CPU_BUCKETS = Buckets((1, 4, 8, 16, 32, 64, 128, 256), (1, 8, 32), 12)
+# The CPU plugin's products are slower a token with more.
+_CPU_BUCKETS = Buckets((1, 4, 8, 16, 32, 64, 128), (1, 8, 32), 12)
 _CHIP_BUCKETS = Buckets((16, 64, 256, 512, 1024, 2048), (8, 64, 256), 256)
 
 

@@ -86,9 +86,9 @@ class Runner:
         """Returns the seconds that it took."""
         started = time.perf_counter()
         variants = [
-            Choice(biases=biases, allowed=allowed, report=report)
-            for biases, allowed, report in itertools.product(
-                ({}, {0: 1.0}), (None, np.ones(1, np.int32)), (None, Report())
+            Choice(temperature, biases=biases, allowed=allowed, report=report)
+            for temperature, biases, allowed, report in itertools.product(
+                (0, 1), ({}, {0: 1.0}), (None, np.ones(1, np.int32)), (None, Report())
             )
         ]
         warm_rows = set()

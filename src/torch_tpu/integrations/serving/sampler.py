@@ -146,6 +146,7 @@ class Sampler:
         self._random = random.Random(seed)
         self._edit = Program(_edited)
         self._mask = Program(_masked)
+        self._likeliest = Program(lambda logits: logits.argmax(1))
         self._sample = Program(self._sampled)
         self._score = Program(functools.partial(_scored, TOP_ON_DEVICE))
 
@@ -153,14 +154,9 @@ class Sampler:
         self, logits: Tensor, choices: Sequence[Choice]
     ) -> tuple[list[int], list[Score | None]]:
         changed = self._with_masks(self._with_edits(logits, choices), choices)
-        reals = np.zeros((3, len(logits)), np.float32)
-        integers = np.zeros((2, len(logits)), np.int32)
-        for row, c in enumerate(choices):
-            reals[:, row] = c.temperature, c.top_p, c.min_p
-            integers[:, row] = min(max(c.top_k, 0), logits.shape[1]), self._seed_for(c)
-        tokens = self._sample(changed, to_device(reals), to_device(integers)).tolist()[
-            : len(choices)
-        ]
+        is_random = any(choice.temperature for choice in choices)
+        drawn = self._draw(changed, choices) if is_random else self._likeliest(changed)
+        tokens = drawn.tolist()[: len(choices)]
         reports = [choice.report for choice in choices]
         if all(report is None for report in reports):
             return tokens, [None] * len(choices)
@@ -195,6 +191,15 @@ class Sampler:
             Score(logprob, rank, best[: report.top], best_logprobs[: report.top], more)
             for report, more, logprob, rank, best, best_logprobs in rows
         ]
+
+    def _draw(self, logits: Tensor, choices: Sequence[Choice]) -> Tensor:
+        reals = np.zeros((3, len(logits)), np.float32)
+        integers = np.zeros((2, len(logits)), np.int32)
+        for row, c in enumerate(choices):
+            reals[:, row] = c.temperature, c.top_p, c.min_p
+            integers[:, row] = min(max(c.top_k, 0), logits.shape[1]), self._seed_for(c)
+        drawn: Tensor = self._sample(logits, to_device(reals), to_device(integers))
+        return drawn
 
     def _seed_for(self, choice: Choice) -> int:
         if choice.seed is None:
