@@ -58,25 +58,22 @@ run: $(VENV)/installed
 test: test-threads test-sanitized test-python test-simulated
 
 test_files = $(patsubst %,tests/test_%.py,$(1))
-# These spend their time compiling, and test nothing that LLVM's optimiser decides.
-UNOPTIMIZED_TESTS := $(call test_files,padding modules layer_forms random_programs training \
-  user_faults errors tensors device_calls)
-# Nor do these test how XLA generates code.
-QUICK_TESTS := $(call test_files,compile libraries tools simulated_tpu tpu_programs \
-  distributed attention packed_attention flex_attention dense_operators pallas quantized sparse sampling)
+# These spend their time compiling, and test nothing that XLA's code generator decides.
+QUICK_TESTS := $(call test_files,padding modules layer_forms random_programs training user_faults \
+  errors tensors device_calls compile libraries tools simulated_tpu tpu_programs distributed attention \
+  packed_attention flex_attention dense_operators pallas quantized sparse sampling)
 PYTEST := pytest -q -n 2 --dist worksteal
 
 # The operators run apart, since they overflow the caches that tests of compile counts rely on.
 test-python: $(VENV)/installed
-	$(PYTEST) -m 'not slow' $(addprefix --ignore=,tests/test_operators.py $(UNOPTIMIZED_TESTS) $(QUICK_TESTS))
-	XLA_FLAGS="$(UNOPTIMIZED_XLA)" $(PYTEST) $(UNOPTIMIZED_TESTS)
-	XLA_FLAGS="$(QUICK_XLA)" $(PYTEST) $(QUICK_TESTS)
+	$(PYTEST) -m 'not slow' $(addprefix --ignore=,tests/test_operators.py $(QUICK_TESTS))
+	XLA_FLAGS="$(QUICK_XLA)" $(PYTEST) -m 'not slow' $(QUICK_TESTS)
 	XLA_FLAGS="$(QUICK_XLA)" $(PYTEST) tests/test_operators.py
 
 # With XLA's default flags.
 test-slow: $(VENV)/installed
 	$(PYTEST) -m slow
-	TORCH_TPU_TEST_PROGRAMS=12 $(PYTEST) tests/test_random_programs.py
+	TORCH_TPU_TEST_PROGRAMS=12 $(PYTEST) $(call test_files,random_programs padding)
 	$(PYTEST) tests/test_operators.py
 
 test-simulated: $(VENV)/installed

@@ -126,6 +126,7 @@ def test_adamw_steps_give_the_cpus_loss_and_gradients(name):
             assert (gradients[key] - want).norm() <= 1e-3 * want.norm(), key
 
 
+@pytest.mark.slow
 def test_training_with_dropout_stays_on_the_device():
     model = load(GPT2, "tpu").train()
     ids = encode(GPT2, PROMPTS[1:2]).input_ids.to("tpu")
@@ -143,6 +144,7 @@ def small_llama(layers=8):
     return LlamaForCausalLM(config).eval()
 
 
+@pytest.mark.slow
 def test_compiles_grow_with_the_logarithm_of_the_length(tmp_path):
     on_cpu = small_llama()
     on_cpu.save_pretrained(tmp_path)

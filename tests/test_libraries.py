@@ -79,6 +79,7 @@ def run_example(name, *arguments):
     return finished.stdout
 
 
+@pytest.mark.slow
 def test_the_fine_tuning_example(tmp_path):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     small = transformers.AutoModelForCausalLM.from_pretrained(name, num_hidden_layers=1)
@@ -91,11 +92,13 @@ def test_the_fine_tuning_example(tmp_path):
     assert 0 < (tuned.model.norm.weight - small.model.norm.weight).abs().max() < 1e-3
 
 
+@pytest.mark.slow
 def test_the_diffusion_example(tmp_path):
     assert "on tpu:0" in run_example("diffusion.py", "--steps=2", "--output", tmp_path / "a.png")
     assert Image.open(tmp_path / "a.png").size == (32, 32)
 
 
+@pytest.mark.slow
 def test_the_speech_example(tmp_path):
     with wave.open(str(tmp_path / "silence.wav"), "wb") as recording:
         recording.setparams((2, 2, 44100, 0, "NONE", ""))

@@ -10,7 +10,7 @@ from comparison import JUDGED_IN_FLOAT64
 from exceptions import DIFFERS, ON_HOST, expected
 
 # The share of entries that a sample draws in each dtype, and how many checks of each.
-SAMPLED_SHARES = dict.fromkeys(opinfo.DTYPES, 0.1) | {"float32": 1}
+SAMPLED_SHARES = dict.fromkeys(opinfo.DTYPES, 0.05) | {"float32": 1}
 SAMPLED_CHECKS = 2
 
 

@@ -301,7 +301,7 @@ ON_A_TPU = """
         return pl.pallas_call(kernel, jax.ShapeDtypeStruct(x.shape, x.dtype), **call)(x)
 
     x = torch.ones(16, 128, device="tpu")
-    for rows in (2, 8):
+    for rows in (3, 8):
         try:
             double(double(x.sin(), rows), rows).cos().cpu()
         except (ValueError, RuntimeError) as error:

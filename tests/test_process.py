@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 import torch
 from support import finish, run_python, start_python
 
@@ -52,6 +53,7 @@ def test_forks_while_threads_use_the_device_and_exit_with_work_pending():
     assert (output.splitlines(), errors) == (["True [2.0, 2.0, 2.0]", "[12, 16]"], "")
 
 
+@pytest.mark.slow
 def test_a_million_steps_without_a_read_hold_everything_flat():
     code = """
         import resource, torch

@@ -135,7 +135,7 @@ def test_new_counts_from_nonzero_masks_and_unique():
     assert_settles(step, seen=range(33, 41), new=[50, 63, 44])
 
 
-@pytest.mark.parametrize("build", [small_llama, small_t5])
+@pytest.mark.parametrize("build", [small_llama, pytest.param(small_t5, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("options", [{}, {"num_beams": 3, "no_repeat_ngram_size": 2}], ids=str)
 def test_generating_from_new_prompts(build, options):
     model = build().eval()

@@ -97,7 +97,7 @@ def load() -> None:
     if torch._C._get_privateuse1_backend_name() != "privateuseone" or not _is_wanted():
         return
     backend_registration.rename_privateuse1_backend("tpu")
-    torch._register_device_module("tpu", _device_module())  # type: ignore[no-untyped-call]
+    torch._register_device_module("tpu", _device_module())
     backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
     _swap_bytes_on_the_host()
     _optimizer_forms.prefer_plain_loops()

@@ -11,7 +11,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 def _needs_marking(item: Any, interpreter: object) -> bool:  # noqa: ANN401
     if type(item) is tuple:
         return any(_needs_marking(each, interpreter) for each in item)
-    return isinstance(item, core.Jaxpr | core.ClosedJaxpr) and any(
+    return isinstance(item, core.Jaxpr) and any(
         x.params["interpret"] != interpreter
         if "interpret" in x.params
         else _needs_marking(tuple(x.params.values()), interpreter)
@@ -32,11 +32,8 @@ def _marked(item: Any, interpreter: object) -> Any:  # noqa: ANN401
         )
         for x in item.eqns
     ]
-    if not hasattr(item, "consts"):
-        return item.replace(eqns=equations)
     # Tracing it again gives it the interpreter's effects.
-    closed = core.ClosedJaxpr(item.jaxpr.replace(eqns=equations), item.consts)
-    return jax.make_jaxpr(core.jaxpr_as_fun(closed))(*item.in_avals)
+    return jax.make_jaxpr(core.jaxpr_as_fun(item.replace(eqns=equations)))(*item.in_avals)
 
 
 def jitted(function: Callable[..., object], interpreter: object) -> Any:  # noqa: ANN401
@@ -45,8 +42,8 @@ def jitted(function: Callable[..., object], interpreter: object) -> Any:  # noqa
     def run(*given: jax.Array) -> object:
         jaxpr, described = jax.make_jaxpr(function, return_shape=True)(*given)
         # JAX drops no dead code from a function that keeps its unused arguments.
-        live, _ = dce_jaxpr(jaxpr.jaxpr, [True] * len(jaxpr.out_avals), instantiate=True)
-        jaxpr = core.ClosedJaxpr(live, jaxpr.consts)
+        live, _ = dce_jaxpr(jaxpr, [True] * len(jaxpr.out_avals), instantiate=True)
+        jaxpr = core.Jaxpr(live, jaxpr.consts)
         results = core.jaxpr_as_fun(_marked(jaxpr, interpreter) if interpreter else jaxpr)(*given)
         return jax.tree.unflatten(jax.tree.structure(described), results)
 

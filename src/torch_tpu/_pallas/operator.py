@@ -54,7 +54,7 @@ class Operator:
         self.definition.register_fake(self.describe)
         self.definition.__doc__ = inspect.getdoc(function)
         # Tells the compile backend that a call only records, so that it splits no region.
-        self.definition._opoverload.records_on_tpu = create is Function  # type: ignore[attr-defined]
+        self.definition._opoverload.records_on_tpu = create is Function
         self._schema = self.definition._opoverload._schema
         self._donated = donate_argnums
         types = [str(parameter.type) for parameter in self._schema.arguments]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import torch
 from jax.core import ShapedArray
-from jax.extend.core import ClosedJaxpr, Literal
+from jax.extend.core import Jaxpr, Literal
 from jax.sharding import AbstractMesh, PartitionSpec
 
 from torch_tpu._pallas import arrays, target
@@ -161,18 +161,17 @@ class ShardedFunction:
         return self._step(lambda x: x, [x], labelled, True)
 
     def _add(self, jaxpr: Any, inputs: Sequence[_Value]) -> list[_Value]:  # noqa: ANN401
-        jaxpr = jaxpr if hasattr(jaxpr, "consts") else ClosedJaxpr(jaxpr, [])
-        constants = zip(jaxpr.jaxpr.constvars, jaxpr.consts, strict=True)
+        constants = zip(jaxpr.constvars, jaxpr.consts, strict=True)
         values = {name: _whole(name.aval, constant) for name, constant in constants}
-        values |= zip(jaxpr.jaxpr.invars, inputs, strict=True)
+        values |= zip(jaxpr.invars, inputs, strict=True)
 
         def read(atoms: Sequence[Any]) -> list[_Value]:
             return [_whole(x.aval, x.val) if isinstance(x, Literal) else values[x] for x in atoms]
 
-        for equation in jaxpr.jaxpr.eqns:
+        for equation in jaxpr.eqns:
             results = self._add_equation(equation, read(equation.invars))
             values |= zip(equation.outvars, results, strict=True)
-        return read(jaxpr.jaxpr.outvars)
+        return read(jaxpr.outvars)
 
     def _add_equation(self, equation: Any, inputs: list[_Value]) -> list[_Value]:  # noqa: ANN401
         primitive, options = equation.primitive, equation.params
@@ -223,7 +222,7 @@ class ShardedFunction:
         """The types in a loop's body name the mesh, which its arguments here know nothing of."""
         if type(option) is tuple:
             return tuple(self._retraced(each, primitive) for each in option)
-        if not isinstance(option, ClosedJaxpr):
+        if not isinstance(option, Jaxpr):
             return option
         outer, self._steps = self._steps, []
         inputs = list(map(_whole, option.in_avals))

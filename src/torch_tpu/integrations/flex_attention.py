@@ -7,7 +7,7 @@ from types import ModuleType
 import torch
 from torch._C import DispatchKey
 
-_AUTOCAST = DispatchKey.AutocastPrivateUse1  # type: ignore[attr-defined]
+_AUTOCAST = DispatchKey.AutocastPrivateUse1
 
 
 def _kernel(name: str) -> Callable[..., object]:

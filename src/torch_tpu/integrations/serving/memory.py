@@ -15,7 +15,8 @@ def new_cache(
     shape = pages, page_size, 2 * key_heads, width
     if tpu.platform() == "cpu":
         # What comes from the host lies in huge pages, which attention reads faster.
-        cache = torch.zeros(shape, dtype=torch.int16 if dtype == torch.bfloat16 else dtype).tpu()
+        stored = torch.int16 if dtype == torch.bfloat16 else dtype
+        cache = torch.zeros(shape, dtype=stored).to("tpu")
     else:
         cache = torch.zeros(shape, dtype=dtype, device="tpu")
     tpu.synchronize()

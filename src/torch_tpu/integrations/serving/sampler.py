@@ -184,7 +184,7 @@ class Sampler:
             logits = logits.cpu()
             columns = _scored(top, logits, torch.from_numpy(padded), torch.from_numpy(divisors))
             for row, report in enumerate(wanted):
-                logprobs = (logits[row] / divisors[row]).log_softmax(0)
+                logprobs = (logits[row] / float(divisors[row])).log_softmax(0)
                 asked[row] = logprobs[list(report.of_tokens)].tolist()
         rows = zip(wanted, asked, *(column.tolist() for column in columns), strict=False)
         return [
