@@ -4,7 +4,8 @@ PYTHON ?= $(DEFAULT_PYTHON)
 # For the libraries that refuse the default.
 OLDER_PYTHON ?= python3.12
 # pyenv would offer only the default.
-export PYENV_VERSION ?= $(DEFAULT_PYTHON:python%=%):3.12
+test-verl build/sglang/engine build/peers/tools: export PYENV_VERSION = 3.12
+.DEFAULT_GOAL := run
 DEFAULT_TORCH := 2.16.0
 TORCH := $(DEFAULT_TORCH)
 # PyPI's build of PyTorch brings gigabytes of CUDA libraries.

@@ -17,7 +17,7 @@ import servers
 Figures = dict[str, Any]
 
 _WITHOUT_TPU = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
-_CPU_ENGINE = _WITHOUT_TPU | {"SGLANG_USE_CPU_ENGINE": "1"}
+_CPU_PEER = _WITHOUT_TPU | {"PYTHONPATH": str(Path(__file__).with_name("sglang_on_cpu"))}
 _SGLANG_ON_CPU = "--device cpu --attention-backend torch_native --max-total-tokens 32768"
 _TURNS = 6
 _SHARED_TOKENS = 512
@@ -224,7 +224,7 @@ def main() -> None:
         if work.generate_on == "cpu" and options.engine == "sglang" and "sglang" in options.against:
             flags = _SGLANG_ON_CPU.split()
             with servers.serve(
-                "sglang", options.model, flags, _CPU_ENGINE, dtype=options.dtype
+                "sglang", options.model, flags, _CPU_PEER, dtype=options.dtype
             ) as peer:
                 _compare(name, "SGLang on cpu", measure(peer, name)["output_throughput"], served)
 
