@@ -52,10 +52,7 @@ def main() -> None:
         f"{tokens / seconds:.1f} tokens a second"
     )
     if stats["compiles"]:
-        print(
-            f"{stats['compile_seconds']:.1f} s of that compiled programs, which are now cached. "
-            f"Without it: {tokens / (seconds - stats['compile_seconds']):.1f} tokens a second"
-        )
+        print(f"That included compiling {stats['compiles']} programs, which are now cached.")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """varlen_attn against plain operators on the CPU, which has no kernel for it."""
 
+import inspect
 import itertools
 
 import pytest
@@ -7,6 +8,11 @@ import torch
 from packed import plain_varlen_attn
 from support import assert_like_cpu, counting, programs
 from torch.nn.attention.varlen import varlen_attn
+
+pytestmark = pytest.mark.skipif(
+    "seqused_k" not in inspect.signature(varlen_attn).parameters,
+    reason="this PyTorch's varlen_attn lacks arguments that the tests use",
+)
 
 
 def attend(device, query_lengths, key_lengths, window=(-1, -1)):
