@@ -7,108 +7,13 @@
 #include "binding/device.h"
 #include "binding/kernels.h"
 #include "binding/python.h"
+#include "binding/work.h"
 
 namespace torch_tpu {
 namespace {
 
 using c10d::OpType;
-using Tensors = std::vector<at::Tensor>;
 using WorkPtr = c10::intrusive_ptr<c10d::Work>;
-// As in the other backends, autograd does not see a collective.
-using BelowAutograd = at::AutoDispatchBelowADInplaceOrView;
-
-// A device runs its work in order, so a collective that is recorded needs no waiting for. Only
-// Gloo's sends and receives have steps left.
-class Work final : public c10d::Work {
- public:
-  struct Step {
-    std::shared_future<void> done;
-    std::function<void(Work &)> finish;
-  };
-
-  Work(OpType type, Tensors outputs) : c10d::Work(-1, type), outputs_(std::move(outputs)) {}
-
-  void add(Step step) { steps_.push_back(std::move(step)); }
-  void set_source(int source) { source_ = source; }
-
-  bool wait(std::chrono::milliseconds /*timeout*/ = kNoTimeout) override {
-    const BelowAutograd guard;
-    for (; !steps_.empty(); steps_.pop_front()) {
-      steps_.front().finish(*this);
-    }
-    return true;
-  }
-  bool isCompleted() override {
-    return std::ranges::all_of(steps_,
-                               [](const Step &step) {
-                                 return step.done.wait_for(kNoTimeout) == std::future_status::ready;
-                               }) &&
-           wait();
-  }
-  int sourceRank() const override { return source_; }
-  Tensors result() override { return outputs_; }
-  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
-    wait();
-    auto future = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
-    future->markCompleted(outputs_);
-    return future;
-  }
-
- private:
-  Tensors outputs_;
-  std::deque<Step> steps_;
-  int source_ = -1;
-};
-
-const at::Tensor &only(const Tensors &tensors) {
-  TORCH_CHECK_VALUE(tensors.size() == 1, "a collective takes one tensor a rank, not ",
-                    tensors.size());
-  return tensors[0];
-}
-
-void write_one(const at::Tensor &output, const at::Tensor &elements) {
-  output.copy_(elements.reshape(output.sizes()));
-}
-
-int64_t longest(const Tensors &tensors) {
-  return std::ranges::max(tensors, {}, &at::Tensor::numel).numel();
-}
-
-std::vector<int64_t> counts(const Tensors &tensors) {
-  std::vector<int64_t> elements(tensors.size());
-  std::ranges::transform(tensors, elements.begin(), &at::Tensor::numel);
-  return elements;
-}
-
-at::Tensor joined(Tensors tensors) {
-  std::ranges::transform(tensors, tensors.begin(), [](const at::Tensor &x) { return x.flatten(); });
-  return at::cat(tensors);
-}
-
-void write_all(const Tensors &outputs, const at::Tensor &joined) {
-  const Tensors parts = joined.split_with_sizes(counts(outputs));
-  for (size_t i = 0; i < outputs.size(); i++) {
-    write_one(outputs[i], parts[i]);
-  }
-}
-
-// One row a tensor, extended with zeros.
-at::Tensor rows(const Tensors &tensors, int64_t width) {
-  Tensors parts;
-  for (const at::Tensor &x : tensors) {
-    parts.push_back(x);
-    if (x.numel() < width) {
-      parts.push_back(x.new_zeros({width - x.numel()}));
-    }
-  }
-  return joined(parts).view({static_cast<int64_t>(tensors.size()), width});
-}
-
-void write_rows(const Tensors &outputs, const at::Tensor &rows) {
-  for (int64_t i = 0; i < rows.size(0); i++) {
-    write_one(outputs[i], rows[i].narrow(0, 0, outputs[i].numel()));
-  }
-}
 
 class Backend final : public c10d::Backend {
  public:

@@ -231,9 +231,5 @@ Status record_call(Device *device, const Call *call, Outcome *out_outcome) {
   if (fragment->writes && writes_a_storage_twice(device, call, fragment)) {
     return status_new(STATUS_DECLINED, "two written tensors share a storage");
   }
-  Status status = append(device, call, entry, out_outcome);
-  if (status) {
-    outcome_release(out_outcome);
-  }
-  return status;
+  return append(device, call, entry, out_outcome);
 }
