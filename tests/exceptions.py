@@ -70,7 +70,6 @@ EXCEPTIONS = [
         "linalg.matrix_sqrth linalg.polar nn.functional.interpolate.inter-area",
         "New since PyTorch 2.13, and without a lowering",
     ),
-    Excepted(ON_HOST, "nn.functional.grid_sample", "Bicubic sampling of a volume has no lowering"),
     Excepted(
         ON_HOST,
         "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu",

@@ -7,7 +7,7 @@ import pytest
 import torch
 from packed import plain_varlen_attn
 from support import assert_like_cpu, counting, programs
-from torch.nn.attention.varlen import varlen_attn
+from torch.nn.attention.varlen import AuxRequest, varlen_attn
 
 pytestmark = pytest.mark.skipif(
     "seqused_k" not in inspect.signature(varlen_attn).parameters,
@@ -53,6 +53,24 @@ def test_new_sequences_compile_nothing():
     with counting() as grown:
         check([9, 9, 9, 2, 3, 4, 5, 1, 1, 1, 3])
     assert programs(grown) == 0
+
+
+def test_results_over_parts_of_the_keys_merge_by_their_log_sum_exp():
+    """The second sequence has no key in the second part."""
+    query, key, value = torch.randn(3, 6, 2, 8).unbind()
+    starts = torch.tensor([0, 4, 6], dtype=torch.int32)
+    parts = [
+        varlen_attn(
+            *(x.tpu() for x in (query, key[rows], value[rows], starts, torch.tensor(ends).int())),
+            4,
+            4,
+            return_aux=AuxRequest(lse=True),
+        )
+        for rows, ends in (([0, 4, 5], [0, 1, 3]), ([1, 2, 3], [0, 3, 3]))
+    ]
+    outputs, totals = map(torch.stack, zip(*parts, strict=True))
+    merged = (outputs * totals.softmax(0).mT[..., None]).sum(0)
+    torch.testing.assert_close(merged.cpu(), plain_varlen_attn(query, key, value, starts, starts))
 
 
 def test_a_paged_cache_is_refused():

@@ -52,7 +52,7 @@ FORMULA(hardtanh_backward) {
 }
 
 static Ref ramp(Graph *g, Ref x) {
-  return clamped(g, ir_add(g, x, ir_like(g, x, 3)), ir_like(g, x, 0), ir_like(g, x, 6));
+  return clamped(g, plus(g, x, 3), ir_like(g, x, 0), ir_like(g, x, 6));
 }
 static Ref sixth(Graph *g, Ref x) { return ir_divide(g, x, ir_like(g, x, 6)); }
 

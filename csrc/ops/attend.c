@@ -347,6 +347,10 @@ Attended attend(const Attention *a) {
                     ungrouped(g, all[LARGEST], 3)};
 }
 
+Ref attended_log_sum_exp(Graph *g, Attended attended) {
+  return ir_select(g, is_blind(g, attended.largest), attended.largest, attended.log_total);
+}
+
 // Sums over the rows of every query head in a group.
 static Ref over_queries(Lowering *l, Ref weights, Ref x) {
   Ref sides[] = {weights, x};
@@ -435,8 +439,8 @@ static void add_gradients_by_tile(const Attention *a, const Backward *b, Ref *ou
 AttentionGradients attend_backward(const Attention *a, Attended forward, Attended incoming,
                                    bool wants_bias) {
   Graph *g = a->l->g;
-  Backward b = {grouped(a, incoming.output), grouped(a, forward.log_total),
-                .wants_bias = wants_bias};
+  Ref log_total = zero_if(g, is_blind(g, forward.log_total), forward.log_total);
+  Backward b = {grouped(a, incoming.output), grouped(a, log_total), .wants_bias = wants_bias};
   b.average =
       sum_over(g, ir_multiply(g, widen(g, b.incoming), widen(g, grouped(a, forward.output))),
                axis_set(COLUMN));

@@ -64,6 +64,8 @@ Ref attention_scale(Lowering *l, Ref queries, int position);
 void result_like_queries(Lowering *l, Ref output, int queries);
 
 Attended attend(const Attention *a);
-// `by_log_total` may be absent. Neither has `largest`.
+// With -inf for a query that sees no key, so that results over parts of the keys can be merged.
+Ref attended_log_sum_exp(Graph *g, Attended attended);
+// `forward` may have either form of `log_total`, and `incoming` none. Neither has `largest`.
 AttentionGradients attend_backward(const Attention *a, Attended forward, Attended incoming,
                                    bool wants_bias);

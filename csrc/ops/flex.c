@@ -174,8 +174,7 @@ static void lower_flex(Lowering *l) {
   }
   Attended attended = attend(&a);
   result(l, attended.output);
-  result(l, ir_select(g, is(g, attended.largest, IR_EQUAL, -INFINITY), attended.largest,
-                      attended.log_total));
+  result(l, attended_log_sum_exp(g, attended));
   result(l, attended.largest);
   l->fault = l->call->body->can_fault ? flex.modifier.sums[FAULT] : NO_NODE;
 }
@@ -189,7 +188,6 @@ static void lower_flex_backward(Lowering *l) {
     return;
   }
   Ref log_total = operand(l, LOG_TOTAL, ir_dtype(g, a.scale));
-  log_total = zero_if(g, is(g, log_total, IR_EQUAL, -INFINITY), log_total);
   AttentionGradients by =
       attend_backward(&a, (Attended){tensor(l, OUTPUT, FLOATS), log_total},
                       (Attended){operand(l, BY_OUTPUT, ir_dtype(g, a.queries)),

@@ -8,7 +8,6 @@
 
 #define FLOAT_FUNCTION(names, ...) POINTWISE(names, 1, FLOATS, .promotion = TO_FLOAT, __VA_ARGS__)
 
-static inline Ref plus(Graph *g, Ref x, double term) { return ir_add(g, x, ir_like(g, x, term)); }
 static inline Ref over(Graph *g, double numerator, Ref x) {
   return ir_divide(g, ir_like(g, x, numerator), x);
 }

@@ -15,12 +15,8 @@ typedef struct {
   Ref first, end;
 } KeyRange;
 
-static Ref moved(Graph *g, Ref x, int64_t distance) {
-  return ir_add(g, x, ir_like(g, x, (double)distance));
-}
-
 static Ref start_of(Graph *g, Ref starts, Ref sequences) {
-  Ref last = moved(g, ir_count(g, DTYPE_I32, starts, axis_set(0)), -1);
+  Ref last = plus(g, ir_count(g, DTYPE_I32, starts, axis_set(0)), -1);
   return ir_gather(g, starts, ir_unsqueeze(g, ir_minimum(g, sequences, last), 1), 0);
 }
 
@@ -30,13 +26,13 @@ static KeyRange range_of(const Attention *a, Ref queries) {
   const Packing *p = a->modifier->context;
   Ref has_begun = ir_less_equal(g, p->query_starts, ir_unsqueeze(g, queries, 1));
   Ref next = ir_reduce(g, IR_ADD, ir_convert(g, has_begun, DTYPE_I32), axis_set(1));
-  KeyRange r = {start_of(g, p->key_starts, moved(g, next, -1)), start_of(g, p->key_starts, next)};
+  KeyRange r = {start_of(g, p->key_starts, plus(g, next, -1)), start_of(g, p->key_starts, next)};
   Ref own = ir_subtract(g, r.end, ir_subtract(g, start_of(g, p->query_starts, next), queries));
   if (p->before >= 0) {
-    r.first = ir_maximum(g, r.first, moved(g, own, -p->before));
+    r.first = ir_maximum(g, r.first, plus(g, own, (double)-p->before));
   }
   if (p->after >= 0) {
-    r.end = ir_minimum(g, r.end, moved(g, own, p->after + 1));
+    r.end = ir_minimum(g, r.end, plus(g, own, (double)p->after + 1));
   }
   return r;
 }
@@ -144,7 +140,7 @@ static void lower_packed(Lowering *l) {
   Attention a = attention_of(l, at, &packing);
   Attended attended = attend(&a);
   result_like_queries(l, as_packed(g, attended.output), QUERIES);
-  result(l, without_batch(g, attended.log_total));
+  result(l, without_batch(g, attended_log_sum_exp(g, attended)));
   // These serve dropout and debugging.
   for (int i = 0; i < 3; i++) {
     result(l, ir_zeros(g, DTYPE_I64, (Shape){1, {0}}));

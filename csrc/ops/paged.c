@@ -154,8 +154,8 @@ static Ref attend(const Batch *b, const Tile *t, int64_t keys_a_step) {
   Ref pages_left = ir_subtract(g, divide_up(g, t->end_key, page_size), first_page);
   Shape shape = ir_shape(g, t->queries);
   Ref zeros = ir_zeros(g, DTYPE_F32, (Shape){3, {shape.sizes[HEAD], shape.sizes[ROW], 1}});
-  Ref initial[] = {ir_add(g, zeros, ir_like(g, zeros, -FLT_MAX)), zeros,
-                   ir_zeros(g, DTYPE_F32, shape), t->queries, t->positions};
+  Ref initial[] = {plus(g, zeros, -FLT_MAX), zeros, ir_zeros(g, DTYPE_F32, shape), t->queries,
+                   t->positions};
   Ref table = item(g, b->pages, t->sequence);
   Loop loop = ir_loop_begin(g, divide_up(g, pages_left, page_count), initial, STATE_COUNT);
 

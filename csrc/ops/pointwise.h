@@ -18,7 +18,8 @@ void result_elementwise(Lowering *l, Ref value, int first, int count);
 static inline Ref is_nan(Graph *g, Ref x) { return ir_not_equal(g, x, x); }
 static inline Ref square(Graph *g, Ref x) { return ir_multiply(g, x, x); }
 static inline Ref one_minus(Graph *g, Ref x) { return ir_subtract(g, ir_like(g, x, 1), x); }
-static inline Ref one_plus(Graph *g, Ref x) { return ir_add(g, x, ir_like(g, x, 1)); }
+static inline Ref plus(Graph *g, Ref x, double term) { return ir_add(g, x, ir_like(g, x, term)); }
+static inline Ref one_plus(Graph *g, Ref x) { return plus(g, x, 1); }
 static inline Ref times(Graph *g, Ref x, double factor) {
   return ir_multiply(g, x, ir_like(g, x, factor));
 }

@@ -134,8 +134,7 @@ static double corner_spacing(const Extent *extent) {
 static Taps nearest_from(Lowering *l, const Extent *extent, double offset) {
   Graph *g = l->g;
   Ref outputs = ir_convert(g, outputs_of(g, grid(l, extent, extent->outputs, 1)), DTYPE_F32);
-  Ref sources = ir_multiply(g, ir_add(g, outputs, ir_like(g, outputs, offset)),
-                            spacing(l, extent, DTYPE_F32));
+  Ref sources = ir_multiply(g, plus(g, outputs, offset), spacing(l, extent, DTYPE_F32));
   return (Taps){within(g, ir_convert(g, sources, DTYPE_I32), extent->inputs)};
 }
 

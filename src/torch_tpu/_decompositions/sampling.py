@@ -79,7 +79,7 @@ def _grid_taps(image: Tensor, grid: Tensor, *options: int) -> tuple[list[_Taps],
     mode, padding, aligned = options
     sizes = image.shape[2:]
     require(grid.dim() == image.dim() and grid.size(-1) == len(sizes) and len(grid) == len(image))
-    require(all(sizes) and (mode != _CUBIC or len(sizes) == 2))
+    require(all(sizes))
     coordinates = grid.flatten(1, -2).unbind(-1)[::-1]
     axes = [
         _taps(coordinate, size, mode, padding, bool(aligned))
