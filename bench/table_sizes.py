@@ -3,7 +3,7 @@
 import dlrm
 import torch
 import torch.distributed as dist
-from timing import warm_milliseconds
+from timing import report, warm_milliseconds
 
 
 def step_milliseconds(device: torch.device, rows: int) -> float:
@@ -14,13 +14,10 @@ def step_milliseconds(device: torch.device, rows: int) -> float:
 def main() -> None:
     dist.init_process_group()
     devices = torch.device("tpu", dist.get_node_local_rank()), torch.device("cpu")
-    lines = ["| Rows a table | `tpu`, ms | CPU, ms |", "|---|---|---|"]
+    report("| Rows a table | `tpu`, ms | CPU, ms |\n|---|---|---|")
     for rows in (1000, 100_000, 4_000_000):
         ours, cpu = (step_milliseconds(device, rows) for device in devices)
-        lines.append(f"| {rows:,} | {ours:.1f} | {cpu:.1f} |")
-        if dist.get_rank() == 0:
-            print(*lines, sep="\n", flush=True)
-        lines.clear()
+        report(f"| {rows:,} | {ours:.1f} | {cpu:.1f} |")
     dist.destroy_process_group()
 
 

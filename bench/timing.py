@@ -16,6 +16,12 @@ ONLY_FIRST_CALL = "BENCH_ONLY_FIRST_CALL"
 ENOUGH_CALLS, ENOUGH_SECONDS = 3, 15
 
 
+def report(line: str) -> None:
+    """Under torchrun, only the first rank prints."""
+    if os.environ.get("RANK", "0") == "0":
+        print(line, flush=True)
+
+
 def seconds(work: Callable[..., object], *arguments: object) -> float:
     began = time.perf_counter()
     work(*arguments)

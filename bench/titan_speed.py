@@ -12,7 +12,7 @@ from collections.abc import Callable
 import titan
 import torch
 import torch.distributed as dist
-from timing import warm_milliseconds
+from timing import report, warm_milliseconds
 from titan_on_cpu import next_token_loss
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
@@ -61,14 +61,11 @@ def compare(recipe: Callable[[], Trainer.Config], dtype: str) -> None:
     config.training.mixed_precision_param = dtype
     plain = copy.deepcopy(config)
     ours, theirs = on_tpu(config), on_cpu(plain)
-    if dist.get_rank() == 0:
-        row = recipe.__name__, dtype, f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.2f}x"
-        print("|", " | ".join(row), "|", flush=True)
+    report(f"| {recipe.__name__} | {dtype} | {ours:.0f} | {theirs:.0f} | {ours / theirs:.2f}x |")
 
 
 def main() -> None:
-    if dist.get_node_local_rank() == 0:
-        print("| Recipe | Type | `tpu`, a rank | CPU | Speed |\n|---|---|---|---|---|", flush=True)
+    report("| Recipe | Type | `tpu`, a rank | CPU | Speed |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for recipe in (titan.qwen3_debug, titan.qwen3_moe_debug):
             for dtype in ("float32", "bfloat16"):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 import torch.distributed as dist
 import transformers
-from timing import warm_milliseconds
+from timing import report, warm_milliseconds
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 
@@ -43,11 +43,6 @@ def step_of(name: str, kind: str, device: str, group: dist.ProcessGroup) -> Call
         assert loss.isfinite()
 
     return step
-
-
-def report(line: str) -> None:
-    if dist.get_rank() == 0:
-        print(line, flush=True)
 
 
 def main() -> None:
