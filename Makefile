@@ -165,7 +165,7 @@ include $(wildcard make/*.mk)
 clean:
 	rm -rf .venv build
 
-$(VENV)/tools: requirements-dev.txt
+$(VENV)/tools: requirements-dev.txt constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) install --quiet --no-compile --retries 1 $(CPU_INDEX) torch==$(TORCH)
 	$(PIP) install --quiet --no-compile -r requirements-dev.txt

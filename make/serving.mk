@@ -24,7 +24,7 @@ $(ENGINES:%=build/%/engine): build/%/engine: scripts/install_engine.sh scripts/t
 	$(if $(filter sglang,$*),$(OLDER_PYTHON),$(PYTHON)) -m venv build/$*
 	build/$*/bin/python -m pip install --quiet --retries 1 $(CPU_INDEX) torch==$(TORCH)
 	$(call in_engine,$*) bash $< $*
-	build/$*/bin/python -m pip install --quiet pytest peft pandas
+	build/$*/bin/python -m pip install --quiet --constraint constraints.txt pytest peft pandas huggingface_hub
 	build/$*/bin/hf download --quiet $(SERVED_MODEL) --include '*.json' --include '*.txt' --include '*.safetensors'
 	@touch $@
 

@@ -13,7 +13,8 @@ cd "$scratch"
 for source in "$scratch"/*.whl "git+file://$checkout"; do
   echo "== $source"
   "$PYTHON" -m venv --clear environment
-  environment/bin/python -m pip install --quiet "${index[@]}" "$source" transformers accelerate
+  environment/bin/python -m pip install --quiet "${index[@]}" --constraint "$checkout/constraints.txt" \
+    "$source" transformers accelerate
   TORCH_TPU_HOST_FALLBACK=error TORCH_TPU_CACHE_DIR=$(mktemp -d -p "$scratch") \
     environment/bin/python generate.py --prompt "What is the capital of France?" | tee answer
   grep -q Paris answer
