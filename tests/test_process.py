@@ -73,3 +73,27 @@ def test_a_million_steps_without_a_read_hold_everything_flat():
     new_programs, new_buffers, new_mebibytes, total = map(int, run_python(code).split())
     assert (new_programs, new_buffers, total) == (0, 0, torch.arange(1_000_000).sum())
     assert new_mebibytes < 8
+
+
+@pytest.mark.skipif(
+    not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="Linux has no huge pages here"
+)
+def test_only_the_plugins_large_buffers_ask_for_huge_pages():
+    run_python(
+        r"""
+        import re, torch
+
+        def advised_mebibytes():
+            areas = re.findall(r"^Size: +(\d+).*?^VmFlags:(.*?)$", open("/proc/self/smaps").read(),
+                               re.M | re.S)
+            return sum(int(size) for size, flags in areas if "hg" in flags.split()) / 1024
+
+        torch.ones(1, device="tpu").item()
+        before = advised_mebibytes()
+        on_host = torch.ones(64, 2**20, dtype=torch.uint8)
+        assert advised_mebibytes() == before
+        on_device = torch.ones(64, 2**20, dtype=torch.uint8, device="tpu")
+        torch.tpu.synchronize()
+        assert advised_mebibytes() > before + 60
+        """
+    )

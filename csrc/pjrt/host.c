@@ -54,13 +54,17 @@ void host_prefer_huge_pages(void *data, size_t bytes) {
   }
 }
 
+int host_memalign(void **out_data, size_t alignment, size_t bytes) {
+  int error = posix_memalign(out_data, alignment, bytes);
+  if (!error) {
+    host_prefer_huge_pages(*out_data, bytes);
+  }
+  return error;
+}
+
 void *host_allocate(size_t bytes) {
   void *data;
-  if (posix_memalign(&data, BUFFER_ALIGNMENT, bytes) != 0) {
-    return NULL;
-  }
-  host_prefer_huge_pages(data, bytes);
-  return data;
+  return host_memalign(&data, BUFFER_ALIGNMENT, bytes) == 0 ? data : NULL;
 }
 
 int host_cores(void) {

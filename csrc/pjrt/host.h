@@ -13,6 +13,8 @@ int64_t host_memory_available(void);
 void *host_allocate(size_t bytes);
 // Touching fresh memory is several times faster in huge pages.
 void host_prefer_huge_pages(void *data, size_t bytes);
+// posix_memalign, in huge pages.
+int host_memalign(void **out_data, size_t alignment, size_t bytes);
 // Those that this process may use.
 int host_cores(void);
 // Appends what decides the machine code that the CPU plugin generates.

@@ -8,6 +8,7 @@
 #include "pjrt/api.h"
 #include "pjrt/cluster.h"
 #include "pjrt/host.h"
+#include "pjrt/imports.h"
 #include "pjrt/options.h"
 
 // The section table ends an ELF file. Loading one that was cut short would kill the process.
@@ -45,6 +46,10 @@ static Status load_api(Platform platform, const char *path, const PJRT_Api **out
   void *library = load_library(platform, path);
   if (!library) {
     return status_new(STATUS_FAILED, "%s", dlerror());
+  }
+  if (platform == PLATFORM_CPU) {
+    // It maps each large buffer afresh at every launch, and PJRT takes no allocator.
+    imports_redirect(library, "posix_memalign", (uintptr_t)host_memalign);
   }
   const PJRT_Api *(*get_api)(void) = (const PJRT_Api *(*)(void))dlsym(library, "GetPjrtApi");
   *out_api = get_api ? get_api() : NULL;
