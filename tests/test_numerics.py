@@ -80,3 +80,14 @@ def test_sixteen_bit_products_keep_a_float32_result_as_on_cuda(name, batch):
     assert assert_like_cpu(program)["host_fallbacks"] == 0
     with pytest.raises(RuntimeError, match="out_dtype"):
         product(*torch.ones(2, *batch, 3, 3, device="tpu"), torch.bfloat16)
+
+
+def test_a_long_sum_of_squares_takes_each_element_once():
+    """Small integers, so that it is exact. The CPU plugin's form depends on which sizes divide."""
+
+    def program(device):
+        shapes = (65544,), (1001, 72), (9, 8191)
+        arrays = [torch.randint(1, 4, shape).float().to(device) for shape in shapes]
+        return [(x * x).sum() for x in arrays]
+
+    assert_like_cpu(program, rtol=0, atol=0)

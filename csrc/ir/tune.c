@@ -140,8 +140,30 @@ static Ref tune_extreme(Graph *g, const Node *node, Ref x) {
   return graph_emit(g, *node, &x);
 }
 
+// XLA writes out all the terms of a long sum before it adds them, but not those of a fold.
+static Ref tune_sum_of_squares(Graph *g, const Node *node, Ref squares) {
+  enum { LEAST_ELEMENTS = 1 << 16 };
+  const Shape shape = ir_shape(g, squares);
+  for (int axis = 0; axis < shape.rank && shape_elements(&shape) >= LEAST_ELEMENTS; axis++) {
+    if (axes_have(node->attributes.axes, axis) && shape.sizes[axis] % IR_FOLDS == 0) {
+      squares = ir_fold(g, IR_ADD, squares, axis);
+      break;
+    }
+  }
+  return graph_emit(g, *node, &squares);
+}
+
+static bool is_square(const Graph *g, Ref ref) {
+  const Node *node = graph_node(g, ref);
+  return node->opcode == IR_MULTIPLY && graph_operands(g, node)[0] == graph_operands(g, node)[1];
+}
+
 static Ref tune_node(Rewrite *r, Ref ref) {
   const Node *node = graph_node(r->source, ref);
+  if (node->opcode == IR_REDUCE && node->attributes.combiner == IR_ADD &&
+      shape_elements(&node->shape) == 1 && is_square(r->source, *graph_operands(r->source, node))) {
+    return tune_sum_of_squares(r->g, node, rewrite_operand(r, ref, 0));
+  }
   if (node->opcode == IR_REDUCE && dtype_is_float(node->dtype) &&
       (node->attributes.combiner == IR_MAXIMUM || node->attributes.combiner == IR_MINIMUM)) {
     return tune_extreme(r->g, node, rewrite_operand(r, ref, 0));
