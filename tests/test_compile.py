@@ -334,6 +334,18 @@ def test_a_float_that_becomes_a_constant_is_guarded_and_traced_once():
         assert counters["aot_autograd"]["total"] == traces
 
 
+def test_a_size_that_is_tested_against_a_fraction():
+    def function(x, ratio):
+        if int(len(x) ** 0.5) % ratio != 0:
+            return -x
+        return F.softmax(x, 0).view(int(len(x) * ratio), -1)
+
+    compiled = torch.compile(function, dynamic=True)
+    for size, ratio in ((16, 0.5), (36, 0.5), (36, 0.8)):
+        x = torch.randn(size)
+        assert_same(compiled(x.to("tpu"), ratio), function(x, ratio))
+
+
 def test_grouped_products_in_float32():
     x, experts = torch.randn(6, 4), torch.randn(2, 4, 4)
     check(

@@ -12,6 +12,7 @@ from torch._dynamo.symbolic_convert import TensorifyState
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 from torch.nn import Parameter
+from torch.utils._sympy.functions import PythonMod
 
 from torch_tpu._compile.rewrites import prepare
 from torch_tpu._compile.splitting import split_into_regions
@@ -58,6 +59,17 @@ def _keeping_unused_floats() -> Iterator[None]:
         TensorifyState.force_specializations -= added
 
 
+def _pin_sizes_under_float_remainders() -> None:
+    """Dynamo fails to bound a guard such as `size % 0.5 == 0` while that size is a symbol."""
+    mode = torch._guards.detect_fake_mode()
+    if not (mode and (shapes := mode.shape_env)):
+        return
+    remainders = [each for guard in shapes.guards for each in guard.expr.atoms(PythonMod)]
+    for dividend, divisor in (each.args for each in remainders):
+        for symbol in () if divisor.is_integer else sorted(dividend.free_symbols, key=str):
+            shapes.evaluate_expr(symbol)
+
+
 def compile_aten_graph(module: GraphModule, _inputs: object) -> Callable[[list[Any]], Any]:
     prepare(module.graph)
     forward = split_into_regions(module).forward
@@ -78,6 +90,7 @@ def backend(
     options: Mapping[str, object] | None = None,
 ) -> Callable[..., Any]:
     _check(mode, options or {})
+    _pin_sizes_under_float_remainders()
     if _is_tiny(module, inputs):
         return module.forward
     with _keeping_unused_floats():
