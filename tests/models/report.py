@@ -39,7 +39,7 @@ def listing(names):
 def summary(names, mode, outcomes):
     verdicts = collections.Counter(outcomes[name]["verdict"] for name in names if name in outcomes)
     right, wrong = verdicts["right"], verdicts["wrong"]
-    share = f"{right / (right + wrong):.1%}" if right else ""
+    share = f"{right / (right + wrong + verdicts['out of time']):.1%}" if right else ""
     return (
         mode,
         right,

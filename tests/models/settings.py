@@ -108,6 +108,8 @@ SETTINGS = {
         "projector_out_channels": 64,
     },
     "mimi_decoder": FILTERS,
+    "mistral_large4": {"text_config/kv_source_layers": None},
+    "mistral_large4_text": {"kv_source_layers": None},
     "moonshine_streaming": {"num_key_value_heads": 4},
     # At another width it has layers that `to` does not move.
     "oneformer": {"conv_dim": 64},
