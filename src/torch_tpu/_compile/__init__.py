@@ -11,6 +11,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.symbolic_convert import TensorifyState
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.nn import Parameter
 from torch.utils._sympy.functions import PythonMod
 
@@ -42,6 +43,11 @@ def _is_tiny(module: GraphModule, inputs: Sequence[object]) -> bool:
     )
 
 
+def _shape_env() -> ShapeEnv | None:
+    mode = torch._guards.detect_fake_mode()
+    return mode.shape_env if mode else None
+
+
 @contextlib.contextmanager
 def _keeping_unused_floats() -> Iterator[None]:
     """Spares a dynamic graph its second tracing, which would only drop some float inputs.
@@ -49,8 +55,7 @@ def _keeping_unused_floats() -> Iterator[None]:
     AOTAutograd guards on each float that it has to make a constant. It then starts Dynamo again,
     for the sake of CUDA graphs, unless it finds that float on this list.
     """
-    mode = torch._guards.detect_fake_mode()
-    symbols = mode.shape_env.var_to_sources if mode and mode.shape_env else ()
+    symbols = shapes.var_to_sources if (shapes := _shape_env()) else ()
     added = set(map(str, symbols)) - TensorifyState.force_specializations
     TensorifyState.force_specializations |= added
     try:
@@ -61,13 +66,12 @@ def _keeping_unused_floats() -> Iterator[None]:
 
 def _pin_sizes_under_float_remainders() -> None:
     """Dynamo fails to bound a guard such as `size % 0.5 == 0` while that size is a symbol."""
-    mode = torch._guards.detect_fake_mode()
-    if not (mode and (shapes := mode.shape_env)):
+    if not (shapes := _shape_env()):
         return
-    remainders = [each for guard in shapes.guards for each in guard.expr.atoms(PythonMod)]
-    for dividend, divisor in (each.args for each in remainders):
-        for symbol in () if divisor.is_integer else sorted(dividend.free_symbols, key=str):
-            shapes.evaluate_expr(symbol)
+    remainders = [each.args for guard in shapes.guards for each in guard.expr.atoms(PythonMod)]
+    dividends = [dividend for dividend, divisor in remainders if not divisor.is_integer]
+    for symbol in sorted({each for x in dividends for each in x.free_symbols}, key=str):
+        shapes.evaluate_expr(symbol)
 
 
 def compile_aten_graph(module: GraphModule, _inputs: object) -> Callable[[list[Any]], Any]:
