@@ -20,7 +20,7 @@ struct Build {
 };
 
 static atomic_int running;
-static atomic_bool has_compiled;  // Since the heap was last trimmed.
+static atomic_llong nanoseconds_compiling;  // Since the heap was last trimmed.
 
 static bool load_from_disk(const BuildOrder *order, Executable **out_executable) {
   Text bytes = {0};
@@ -33,10 +33,11 @@ static bool load_from_disk(const BuildOrder *order, Executable **out_executable)
 
 static Status compile(const BuildOrder *order, Executable **out_executable) {
   engine_count(COUNTER_COMPILES, 1);
-  has_compiled = true;
   int64_t began = monotonic_nanoseconds();
   Status status = plugin_compile(order->plugin, &order->stablehlo, order->settings, out_executable);
-  engine_count(COUNTER_COMPILE_NANOSECONDS, monotonic_nanoseconds() - began);
+  int64_t nanoseconds = monotonic_nanoseconds() - began;
+  engine_count(COUNTER_COMPILE_NANOSECONDS, nanoseconds);
+  nanoseconds_compiling += nanoseconds;
   if (status || !order->disk_cache) {
     return status;
   }
@@ -83,13 +84,20 @@ static void finish(Build *build) {
   sem_post(&build->finished);
 }
 
+// A long compile frees hundreds of megabytes, which malloc would keep for its threads. A trim walks
+// the whole heap, which takes longer than a short one.
+static void trim_heap_if_due(void) {
+  enum { LEAST_NANOSECONDS = 500 * 1000 * 1000 };
+  if (running == 1 && nanoseconds_compiling >= LEAST_NANOSECONDS) {
+    nanoseconds_compiling = 0;
+    malloc_trim(0);
+  }
+}
+
 static void *run(void *build) {
   finish(build);
   build_release(build);
-  // The compiler has freed hundreds of megabytes, which malloc would keep for its threads.
-  if (running == 1 && atomic_exchange(&has_compiled, false)) {
-    malloc_trim(0);
-  }
+  trim_heap_if_due();
   running--;
   return NULL;
 }
