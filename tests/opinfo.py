@@ -93,7 +93,7 @@ def check_in_place(op, sample):
     compare(op, sample, lambda arguments, _: (call(op.inplace_variant, arguments), arguments[0])[1])
 
 
-def check_out(op, sample):
+def check_out(op, sample, dtype=None):
     is_sized = op.name == "normal"  # The CPU's kernel does not resize its `out`.
 
     def run(arguments, device):
@@ -102,7 +102,7 @@ def check_out(op, sample):
             Mover("cpu")(arguments) if device == "cpu" else moved(op, sample, "cpu"),
         )
         outs = [
-            torch.empty(y.shape if is_sized else 0, dtype=y.dtype, device=device)
+            torch.empty(y.shape if is_sized else 0, dtype=dtype or y.dtype, device=device)
             for y in tree_leaves(models)
         ]
         out = outs[0] if isinstance(models, torch.Tensor) else outs
@@ -115,7 +115,7 @@ def check_out(op, sample):
 def with_nan_in_padding(x):
     """An upload is padded with zeros, which would hide a missing mask."""
     ones = torch.ones(x.shape, dtype=x.dtype).to(x.device)
-    return x * (ones / ones) if x.is_floating_point() else x
+    return x.where(ones == 1, math.nan) if x.is_floating_point() else x
 
 
 def check_changing_sizes(op, sample):
@@ -212,4 +212,4 @@ def failure_of(check, op, sample):
         return None
     outcome(torch.tpu.synchronize)
     message = " ".join(str(error).split())[:200]
-    return f"{check.__name__}: {type(error).__name__}: {message}; {sample.summary()[:300]}"
+    return f"{type(error).__name__}: {message}; {sample.summary()[:300]}"

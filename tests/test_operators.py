@@ -1,6 +1,7 @@
 """PyTorch's operator and foreach databases, on tpu and on the CPU. --all-samples runs them all."""
 
 import random
+from functools import partial
 
 import opinfo
 import pytest
@@ -15,6 +16,8 @@ SAMPLED_CHECKS = 2
 
 
 def pytest_generate_tests(metafunc):
+    if "op" not in metafunc.fixturenames:
+        return
     sweeps = metafunc.config.getoption("--all-samples")
     draw = random.Random(0)
     cases = [
@@ -61,3 +64,15 @@ def test_entry(op, dtype, sweeps):
         for name, instance in instances.items():
             assert name in allowed, f"{kind} in {name}: {instance}"
         assert instances or not (sweeps and allowed), f"it no longer {kind}: remove its exception"
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.float16], ids=str)
+def test_an_out_of_another_dtype_is_filled_or_refused_as_on_the_cpu(dtype):
+    failures = [
+        (op.full_name, failure)
+        for op in opinfo.entries(torch.float32)
+        if opinfo.takes_out(op)
+        for sample in opinfo.samples(op, torch.float32)[:1]
+        if (failure := opinfo.failure_of(partial(opinfo.check_out, dtype=dtype), op, sample))
+    ]
+    assert not failures

@@ -1,5 +1,6 @@
 #include "binding/boxed.h"
 
+#include <ATen/MemoryOverlap.h>
 #include <ATen/native/Resize.h>
 #include <c10/util/ScopeExit.h>
 
@@ -97,18 +98,28 @@ static bool converts_alike(const c10::IValue &list, c10::ScalarType wanted) {
          std::ranges::all_of(tensors, [&](const auto &x) { return x.scalar_type() == given; });
 }
 
+// Some of the CPU's kernels refuse that.
+static bool overlap(c10::ArrayRef<c10::IValue> outs, size_t index) {
+  return std::ranges::any_of(outs.slice(0, index), [&](const c10::IValue &other) {
+    return other.isAliasOf(outs[index]) &&
+           at::get_overlap_status(other.toTensor(), outs[index].toTensor()) !=
+               at::MemOverlapStatus::No;
+  });
+}
+
 bool Kernel::fill_outs(c10::ArrayRef<at::Tensor> results, Stack &stack) const {
   const auto outs = torch::jit::last(stack, results.size());
   const auto inputs = torch::jit::last(stack, argument_count_).slice(0, roles_.size());
+  // A decomposition has no row.
+  const bool converts = op_ != nullptr && operator_has(op_, OPERATOR_CONVERTS_OUT);
   for (size_t i = 0; i < results.size(); i++) {
     const bool grows_into_input =
         results[i].defined() && results[i].sizes() != outs[i].toTensor().sizes() &&
         std::ranges::any_of(inputs, [&](const c10::IValue &x) { return x.isAliasOf(outs[i]); });
     // Another dtype changes how some operators compute, and is an error in others.
     const c10::ScalarType wanted = outs[i].toTensor().scalar_type();
-    if (grows_into_input || !results[i].defined() ||
-        (results[i].scalar_type() != wanted &&
-         !(operator_has(op_, OPERATOR_CONVERTS_OUT) && converts_alike(inputs[0], wanted)))) {
+    if (grows_into_input || overlap(outs, i) || !results[i].defined() ||
+        (results[i].scalar_type() != wanted && !(converts && converts_alike(inputs[0], wanted)))) {
       return false;
     }
   }
