@@ -36,10 +36,10 @@ EXCEPTIONS = [
     ),
     Excepted(
         DIFFERS,
-        "nn.functional.gelu",
-        "The CPU gives NaN for infinity, and tpu infinity",
+        "frexp",
+        "The gradient of a denormal divides by another, which the plugin flushes to zero",
         "float32",
-        "special_values",
+        "changing_sizes",
     ),
     Excepted(
         DIFFERS,
@@ -82,13 +82,6 @@ EXCEPTIONS = [
     ),
     Excepted(
         ON_HOST, "addbmm", "The CPU's kernel resizes a self that it broadcasts", checks="in_place"
-    ),
-    Excepted(
-        ON_HOST,
-        "nn.functional.pad.replicate_negative",
-        "The margins crop the whole input",
-        "float32",
-        "changing_sizes",
     ),
     Excepted(
         ON_HOST,

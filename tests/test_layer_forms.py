@@ -69,6 +69,16 @@ def test_a_pooling_window_that_overhangs_its_input(pool, padding):
     assert assert_like_cpu(program)["host_fallbacks"] == 0
 
 
+@pytest.mark.parametrize("pool", ["AvgPool", "MaxPool", "AdaptiveAvgPool", "AdaptiveMaxPool"])
+@pytest.mark.parametrize(("axes", "form"), [(2, torch.channels_last), (3, torch.channels_last_3d)])
+def test_pooling_with_channels_last_gives_the_strides_of_the_cpu(pool, axes, form):
+    def program(device):
+        x = torch.randn(2, 3, *[4] * axes).to(device, memory_format=form)
+        return getattr(torch.nn, f"{pool}{axes}d")(2)(x)
+
+    assert_like_cpu(program, check_stride=True)
+
+
 @pytest.mark.sanitized
 @pytest.mark.parametrize("layout", ["rows", "transposed experts", "columns", "batch"])
 def test_grouped_products_follow_new_routing_without_compiling(layout):

@@ -1,16 +1,20 @@
 // The C core as seen from C++, and the device's name in PyTorch.
 #pragma once
 
+#include <ATen/core/Tensor.h>
 #include <c10/core/Device.h>
 #include <c10/core/ScalarType.h>
 
 #include <optional>
+#include <vector>
 
 extern "C" {
 #include "engine/engine.h"
 }
 
 namespace torch_tpu {
+
+using Tensors = std::vector<at::Tensor>;
 
 constexpr c10::DeviceType kTpu = c10::DeviceType::PrivateUse1;
 

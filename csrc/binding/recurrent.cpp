@@ -74,7 +74,6 @@ auto by_steps(Kind kind) {
 }
 
 using torch::autograd::AutogradContext;
-using Tensors = std::vector<at::Tensor>;
 // A layer's tensors are the series, two weights, two biases and two states.
 enum : uint8_t { kSeries, kWeights, kHidden = 5, kCell, kOutput, kWorkspace = kOutput + 3 };
 

@@ -16,7 +16,6 @@ extern "C" {
 namespace torch_tpu {
 namespace {
 
-using Tensors = std::vector<at::Tensor>;
 using Integers = std::vector<int64_t>;
 
 // The region's name is the first argument, and its tensors follow.

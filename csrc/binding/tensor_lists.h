@@ -6,9 +6,9 @@
 
 #include <algorithm>
 
-namespace torch_tpu {
+#include "binding/core.h"
 
-using Tensors = std::vector<at::Tensor>;
+namespace torch_tpu {
 
 inline const at::Tensor &only(const Tensors &tensors) {
   TORCH_CHECK_VALUE(tensors.size() == 1, "a collective takes one tensor a rank, not ",

@@ -60,7 +60,7 @@ Ref ir_like(Graph *g, Ref x, double value) {
 DType ir_index_dtype(int64_t size) { return size < INT32_MAX / 2 ? DTYPE_I32 : DTYPE_I64; }
 
 Ref ir_count(Graph *g, DType dtype, Ref x, AxisSet axes) {
-  Shape counted = shape_select(&graph_node(g, x)->shape, axes);
+  Shape counted = ir_shape_along(g, x, axes);
   return ir_number(g, dtype, number_integer(shape_elements(&counted)));
 }
 
@@ -167,7 +167,7 @@ Ref ir_broadcast(Graph *g, Ref x, Shape shape, AxisSet axes) {
 }
 
 Ref ir_expand(Graph *g, Ref x, Shape shape) {
-  if (shape_equal(&graph_node(g, x)->shape, &shape)) {
+  if (ir_has_shape(g, x, shape)) {
     return x;
   }
   int added = MAX(shape.rank - ir_rank(g, x), 0);
@@ -180,9 +180,7 @@ Ref ir_reshape(Graph *g, Ref x, Shape shape) {
   return graph_emit(g, node, &x);
 }
 
-Ref ir_flatten(Graph *g, Ref x) {
-  return ir_reshape(g, x, (Shape){1, {shape_elements(&graph_node(g, x)->shape)}});
-}
+Ref ir_flatten(Graph *g, Ref x) { return ir_reshape(g, x, (Shape){1, {ir_elements(g, x)}}); }
 
 Ref ir_unsqueeze(Graph *g, Ref x, int axis) {
   Shape shape = {0};
@@ -190,6 +188,10 @@ Ref ir_unsqueeze(Graph *g, Ref x, int axis) {
     append_size(g, &shape, i == axis ? 1 : ir_size(g, x, i - (i > axis)));
   }
   return ir_reshape(g, x, shape);
+}
+
+Ref ir_squeeze(Graph *g, Ref x, AxisSet axes) {
+  return ir_reshape(g, x, ir_shape_along(g, x, ~axes));
 }
 
 Ref ir_transpose(Graph *g, Ref x, const int *order) {
@@ -399,7 +401,7 @@ Ref ir_gather(Graph *g, Ref x, Ref indices, int batch_rank) {
 }
 
 Ref ir_scatter(Graph *g, Opcode combiner, Ref x, Ref indices, Ref updates, int batch_rank) {
-  if (!shape_elements(&graph_node(g, x)->shape)) {
+  if (!ir_elements(g, x)) {
     return x;
   }
   Node node = derived(g, IR_SCATTER, x);

@@ -6,6 +6,16 @@
 static inline DType ir_dtype(const Graph *g, Ref x) { return graph_node(g, x)->dtype; }
 static inline Shape ir_shape(const Graph *g, Ref x) { return graph_node(g, x)->shape; }
 static inline int ir_rank(const Graph *g, Ref x) { return graph_node(g, x)->shape.rank; }
+static inline int64_t ir_elements(const Graph *g, Ref x) {
+  return shape_elements(&graph_node(g, x)->shape);
+}
+static inline bool ir_has_shape(const Graph *g, Ref x, Shape shape) {
+  return shape_equal(&graph_node(g, x)->shape, &shape);
+}
+// The sizes of `axes` alone.
+static inline Shape ir_shape_along(const Graph *g, Ref x, AxisSet axes) {
+  return shape_select(&graph_node(g, x)->shape, axes);
+}
 // Zero for an axis that `x` lacks.
 int64_t ir_size(const Graph *g, Ref x, int axis);
 
@@ -65,6 +75,8 @@ Ref ir_reshape(Graph *g, Ref x, Shape shape);
 Ref ir_flatten(Graph *g, Ref x);
 // Inserts an axis of size 1.
 Ref ir_unsqueeze(Graph *g, Ref x, int axis);
+// Removes `axes`, which have size 1.
+Ref ir_squeeze(Graph *g, Ref x, AxisSet axes);
 // Axis i of the result is axis `order[i]` of `x`.
 Ref ir_transpose(Graph *g, Ref x, const int *order);
 // Undoes ir_transpose with the same order.

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "ir/builder.h"
+#include "ir/formulas.h"
 
 enum { SIGN = 0x80, WIDE_FRACTION_BITS = 23, WIDE_BIAS = 127 };
 
@@ -20,31 +20,22 @@ static Format format_of(DType dtype) {
   }
 }
 
-static Ref with(Graph *g, Opcode opcode, Ref x, double constant) {
-  return ir_binary(g, opcode, x, ir_like(g, x, constant));
-}
-
-static Ref replaced_if(Graph *g, Ref condition, double constant, Ref x) {
-  return ir_select(g, condition, ir_like(g, x, constant), x);
-}
-
 static double smallest(Format f) { return ldexp(1, 1 - f.bias - f.fraction_bits); }
 static int bias_gap(Format f) { return (WIDE_BIAS - f.bias) << f.fraction_bits; }
 
 static Ref decode(Graph *g, Ref x) {
   Format f = format_of(ir_dtype(g, x));
   Ref code = ir_convert(g, ir_bitcast(g, x, DTYPE_U8), DTYPE_I32);
-  Ref size = with(g, IR_AND, code, SIGN - 1);
-  Ref normal = with(g, IR_SHIFT_LEFT, with(g, IR_ADD, size, bias_gap(f)),
-                    WIDE_FRACTION_BITS - f.fraction_bits);
-  Ref y = ir_select(g, with(g, IR_LESS, size, 1 << f.fraction_bits),
-                    with(g, IR_MULTIPLY, ir_convert(g, size, DTYPE_F32), smallest(f)),
+  Ref size = with_constant(g, code, IR_AND, SIGN - 1);
+  Ref normal = with_constant(g, plus(g, size, bias_gap(f)), IR_SHIFT_LEFT,
+                             WIDE_FRACTION_BITS - f.fraction_bits);
+  Ref y = ir_select(g, is(g, size, IR_LESS, 1 << f.fraction_bits),
+                    times(g, ir_convert(g, size, DTYPE_F32), smallest(f)),
                     ir_bitcast(g, normal, DTYPE_F32));
-  y = replaced_if(
-      g, f.nan == SIGN ? with(g, IR_EQUAL, code, SIGN) : with(g, IR_GREATER, size, f.largest), NAN,
-      y);
-  y = f.overflow == f.nan ? y : replaced_if(g, with(g, IR_EQUAL, size, f.overflow), INFINITY, y);
-  return ir_select(g, with(g, IR_LESS, code, SIGN), y, ir_negate(g, y));
+  y = constant_if(
+      g, f.nan == SIGN ? is(g, code, IR_EQUAL, SIGN) : is(g, size, IR_GREATER, f.largest), NAN, y);
+  y = f.overflow == f.nan ? y : constant_if(g, is(g, size, IR_EQUAL, f.overflow), INFINITY, y);
+  return ir_select(g, is(g, code, IR_LESS, SIGN), y, ir_negate(g, y));
 }
 
 static Ref encode(Graph *g, Ref x, DType dtype) {
@@ -53,17 +44,17 @@ static Ref encode(Graph *g, Ref x, DType dtype) {
   Ref size = ir_abs(g, x);
   Ref bits = ir_bitcast(g, size, DTYPE_I32);
   // Ties go to the even code.
-  Ref is_odd = with(g, IR_AND, with(g, IR_SHIFT_RIGHT, bits, dropped), 1);
-  bits = ir_add(g, bits, with(g, IR_ADD, is_odd, (1 << (dropped - 1)) - 1));
-  Ref code =
-      ir_select(g, with(g, IR_LESS, size, ldexp(1, 1 - f.bias)),
-                ir_convert(g, ir_round(g, with(g, IR_MULTIPLY, size, 1 / smallest(f))), DTYPE_I32),
-                with(g, IR_SUBTRACT, with(g, IR_SHIFT_RIGHT, bits, dropped), bias_gap(f)));
-  code = replaced_if(g, with(g, IR_GREATER, code, f.largest), f.overflow, code);
-  code = replaced_if(g, ir_not_equal(g, x, x), f.nan, code);
-  Ref has_sign = with(g, IR_LESS, ir_bitcast(g, x, DTYPE_I32), 0);
-  has_sign = f.nan == SIGN ? ir_and(g, has_sign, with(g, IR_NOT_EQUAL, code, 0)) : has_sign;
-  code = ir_select(g, has_sign, with(g, IR_OR, code, SIGN), code);
+  Ref is_odd = with_constant(g, with_constant(g, bits, IR_SHIFT_RIGHT, dropped), IR_AND, 1);
+  bits = ir_add(g, bits, plus(g, is_odd, (1 << (dropped - 1)) - 1));
+  Ref code = ir_select(
+      g, is(g, size, IR_LESS, ldexp(1, 1 - f.bias)),
+      ir_convert(g, ir_round(g, times(g, size, 1 / smallest(f))), DTYPE_I32),
+      with_constant(g, with_constant(g, bits, IR_SHIFT_RIGHT, dropped), IR_SUBTRACT, bias_gap(f)));
+  code = constant_if(g, is(g, code, IR_GREATER, f.largest), f.overflow, code);
+  code = constant_if(g, is_nan(g, x), f.nan, code);
+  Ref has_sign = is(g, ir_bitcast(g, x, DTYPE_I32), IR_LESS, 0);
+  has_sign = f.nan == SIGN ? ir_and(g, has_sign, is(g, code, IR_NOT_EQUAL, 0)) : has_sign;
+  code = ir_select(g, has_sign, with_constant(g, code, IR_OR, SIGN), code);
   return ir_bitcast(g, ir_convert(g, code, DTYPE_U8), dtype);
 }
 

@@ -1,6 +1,6 @@
 #include "ir/passes.h"
 
-#include "ir/builder.h"
+#include "ir/formulas.h"
 #include "ir/rewrite.h"
 
 static Ref copy_if_live(Rewrite *r, Ref ref) {
@@ -59,7 +59,7 @@ typedef struct {
 } Packer;
 
 static Ref next_word(Graph *g, Packer *packer) {
-  Ref position = ir_constant(g, DTYPE_I32, number_integer(packer->packing->word_count++));
+  Ref position = int32_constant(g, packer->packing->word_count++);
   return ir_reshape(g, ir_slice(g, packer->words, 0, position, 1, 1), (Shape){0});
 }
 

@@ -1,9 +1,9 @@
 #include "ir/patches.h"
 
-#include "ir/builder.h"
+#include "ir/formulas.h"
 
 static Ref slice_from(Graph *g, Ref x, int axis, int64_t start, int64_t size, int64_t step) {
-  return ir_slice(g, x, axis, ir_constant(g, DTYPE_I32, number_integer(start)), size, step);
+  return ir_slice(g, x, axis, int32_constant(g, start), size, step);
 }
 
 // Puts zeros between the elements, and in the margins.

@@ -110,7 +110,7 @@ static Ref simplify_dot(Graph *g, const Node *node, const Ref *operands) {
 
 // Experts are stored transposed, and turning them all would cost more than the product.
 static Ref simplify_ragged_dot(Graph *g, const Node *node, const Ref *operands) {
-  if (!shape_elements(&graph_node(g, operands[0])->shape)) {
+  if (!ir_elements(g, operands[0])) {
     return ir_zeros(g, node->dtype, node->shape);
   }
   if (!is_matrix_transpose(g, operands[1], 1)) {
@@ -132,7 +132,7 @@ static Ref simplify_update(Graph *g, const Node *node, const Ref *operands) {
     return NO_NODE;
   }
   Ref x = ir_reshape(g, operands[0], shape_select(&node->shape, kept));
-  Ref part = ir_reshape(g, operands[1], shape_select(&graph_node(g, operands[1])->shape, kept));
+  Ref part = ir_reshape(g, operands[1], ir_shape_along(g, operands[1], kept));
   int axis = __builtin_popcount(kept & axes_below(node->attributes.axis));
   return ir_reshape(g, ir_update(g, x, part, axis, operands[2]), node->shape);
 }

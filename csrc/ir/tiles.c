@@ -7,6 +7,7 @@
 
 #include <math.h>
 
+#include "ir/formulas.h"
 #include "ir/loop.h"
 
 enum { SMALLEST_TILE = 8, LARGEST_TILE = 256 };
@@ -27,11 +28,6 @@ typedef struct {
   Ref rows, is_in_group;
 } Tiles;
 
-static Ref item(Graph *g, Ref x, Ref index) {
-  Shape shape = shape_select(&graph_node(g, x)->shape, ~axis_set(0));
-  return ir_reshape(g, ir_slice(g, x, 0, index, 1, 1), shape);
-}
-
 static Ref tile_size(const Tiling *t) { return ir_like(t->g, t->ends, (double)t->tile); }
 
 static Ref tiles_in(const Tiling *t, Ref rows) {
@@ -42,8 +38,8 @@ static Ref tiles_in(const Tiling *t, Ref rows) {
 // The rows have a last axis of size 1, as indices do.
 static Tiles tiles_at(const Tiling *t, Ref group, Ref index) {
   Graph *g = t->g;
-  Ref start = group ? item(g, t->starts, group) : t->starts;
-  Ref end = group ? item(g, t->ends, group) : t->ends;
+  Ref start = group ? item_at(g, t->starts, group) : t->starts;
+  Ref end = group ? item_at(g, t->ends, group) : t->ends;
   Shape shape = ir_shape(g, start);
   int rank = shape.rank;
   shape_append(&shape, t->tile);
@@ -69,7 +65,7 @@ static Ref product(const Tiling *t, Tiles tiles, Ref left, int left_axis, Ref ri
 
 static Ref write_products(const Tiling *t, Tiles tiles, Ref total) {
   Graph *g = t->g;
-  Ref matrices = tiles.group ? item(g, t->right, tiles.group) : t->right;
+  Ref matrices = tiles.group ? item_at(g, t->right, tiles.group) : t->right;
   Ref products = product(t, tiles, ir_gather(g, t->left, tiles.rows, 0), 1, matrices,
                          t->node->attributes.right_axis - 1);
   Ref places = ir_select(g, tiles.is_in_group, tiles.rows, ir_like(g, tiles.rows, -1));
@@ -102,7 +98,8 @@ static Ref write_rounds(Tiling *t, Ref total) {
   Graph *g = t->g;
   Ref counts = tiles_in(t, ir_subtract(g, t->ends, t->starts));
   int64_t middle = ir_size(g, counts, 0) / 2;
-  Ref rounds = item(g, counts, item(g, ir_argsort(g, counts), ir_like(g, counts, (double)middle)));
+  Ref rounds =
+      item_at(g, counts, item_at(g, ir_argsort(g, counts), ir_like(g, counts, (double)middle)));
   Loop loop = ir_loop_begin(g, rounds, &total, 1);
   total = write_products(t, tiles_at(t, NO_NODE, loop.step), loop.state[0]);
   ir_loop_end(g, &loop, &total, NO_NODE);
@@ -124,7 +121,7 @@ static Ref for_each_tile(Tiling *t, Ref (*visit)(const Tiling *, Tiles, Ref), Re
   state[1] = ir_barrier(g, t->right);
   Ref finished = ir_convert(g, ir_less_equal(g, after, loop.step), DTYPE_I32);
   Ref group = ir_reduce(g, IR_ADD, finished, axis_set(0));
-  Ref index = ir_subtract(g, loop.step, item(g, before, group));
+  Ref index = ir_subtract(g, loop.step, item_at(g, before, group));
   state[0] = visit(t, tiles_at(t, group, index), loop.state[0]);
   ir_loop_end(g, &loop, state, NO_NODE);
   return loop.state[0];

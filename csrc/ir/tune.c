@@ -1,7 +1,7 @@
 #include "ir/tune.h"
 
-#include "ir/builder.h"
 #include "ir/float8.h"
+#include "ir/formulas.h"
 #include "ir/loop.h"
 #include "ir/patches.h"
 #include "ir/rewrite.h"
@@ -29,9 +29,7 @@ static Ref dot_as(Graph *g, const Node *node, Ref left, Ref right) {
 // In the other direction a second row avoids it.
 static Ref tune_narrow_vector(Graph *g, const Node *node, Ref left, Ref right) {
   if (node->attributes.right_axis == 1 || ir_rank(g, left) != 2) {
-    // XLA would fuse all that computes the vector into that loop, but it never repeats a division.
-    Ref one = ir_number(g, node->dtype, number_integer(1));
-    return dot_as(g, node, ir_divide(g, ir_convert(g, left, node->dtype), one),
+    return dot_as(g, node, computed_once(g, ir_convert(g, left, node->dtype)),
                   ir_convert(g, right, node->dtype));
   }
   Node doubled = *node;
@@ -56,7 +54,7 @@ static Ref swap_sides(Graph *g, const Node *node, Ref left, Ref right) {
 
 static Ref tune_dot(Graph *g, const Node *node, Ref left, Ref right) {
   const Attributes *a = &node->attributes;
-  int64_t left_elements = shape_elements(&graph_node(g, left)->shape);
+  int64_t left_elements = ir_elements(g, left);
   if (left_elements == 0) {
     return dot_as(g, node, left, right);
   }
@@ -67,7 +65,7 @@ static Ref tune_dot(Graph *g, const Node *node, Ref left, Ref right) {
                                   : dot_as(g, node, left, right);
   }
   bool swaps = is_matrix && a->right_axis == a->batch_rank + 1 && (!is_narrow || a->batch_rank) &&
-               left_elements * 2 <= shape_elements(&graph_node(g, right)->shape) &&
+               left_elements * 2 <= ir_elements(g, right) &&
                (a->batch_rank || left_elements <= FEW_ROWS * ir_size(g, left, a->axis));
   return (swaps ? swap_sides : dot_as)(g, node, left, right);
 }
@@ -108,7 +106,7 @@ static Ref converted(Graph *g, Ref x, DType dtype) {
 static Ref tune_small_weights(Graph *g, const Node *node, Ref left, Ref weights) {
   enum { TILE_ELEMENTS = 1 << 18, LEAST_TILE = 128 };
   int64_t inputs = ir_size(g, weights, 1);
-  if (shape_elements(&graph_node(g, left)->shape) == inputs) {
+  if (ir_elements(g, left) == inputs) {
     return tune_narrow_vector(g, node, left, converted(g, weights, DTYPE_F32));
   }
   int last = node->shape.rank - 1;
@@ -117,7 +115,7 @@ static Ref tune_small_weights(Graph *g, const Node *node, Ref left, Ref weights)
   Node tile = *node;
   int64_t size = tile.shape.sizes[last] = (outputs + steps - 1) / steps;
   Ref zeros = ir_zeros(g, DTYPE_F32, node->shape);
-  Loop loop = ir_loop_begin(g, ir_constant(g, DTYPE_I32, number_integer(steps)), &zeros, 1);
+  Loop loop = ir_loop_begin(g, int32_constant(g, steps), &zeros, 1);
   // The last tile may pass the end, and both the slice and the update then move back.
   Ref start = ir_multiply(g, loop.step, ir_like(g, loop.step, (double)size));
   Ref bytes = ir_slice(g, ir_bitcast(g, weights, DTYPE_I8), 0, start, size, 1);
@@ -132,8 +130,7 @@ static Ref tune_small_weights(Graph *g, const Node *node, Ref left, Ref weights)
 static Ref tune_extreme(Graph *g, const Node *node, Ref x) {
   enum { LEAST_ELEMENTS = 4096, LEAST_LENGTH = IR_FOLDS * IR_FOLDS, MOST_ROUNDS = 2 };
   int last = ir_rank(g, x) - 1;
-  bool folds = shape_elements(&graph_node(g, x)->shape) >= LEAST_ELEMENTS &&
-               node->attributes.axes & axis_set(last);
+  bool folds = ir_elements(g, x) >= LEAST_ELEMENTS && node->attributes.axes & axis_set(last);
   for (int i = 0; folds && i < MOST_ROUNDS && ir_size(g, x, last) >= LEAST_LENGTH; i++) {
     x = ir_fold(g, node->attributes.combiner, x, last);
   }

@@ -4,7 +4,7 @@
 #include "ops/pointwise.h"
 #include "ops/strides.h"
 
-FORMULA(relu) { return ir_maximum(g, x[0], ir_like(g, x[0], 0)); }
+FORMULA(relu) { return at_least(g, x[0], 0); }
 FORMULA(threshold) { return ir_select(g, ir_less_equal(g, x[0], x[1]), x[2], x[0]); }
 FORMULA(threshold_backward) { return zero_if(g, ir_less_equal(g, x[1], x[2]), x[0]); }
 FORMULA(sigmoid) { return logistic(g, x[0]); }

@@ -3,8 +3,7 @@
 #include <math.h>
 
 #include "ir/loop.h"
-#include "ops/indexing.h"
-#include "ops/pointwise.h"
+#include "ops/lowering.h"
 
 enum { BATCH, TIME, STATE };
 
@@ -13,10 +12,6 @@ typedef struct {
   Ref labels;                  // [batch, 1, states]
   Ref durations, last_states;  // [batch, 1, 1]
 } Lattice;
-
-static Ref number(Graph *g, int64_t value) {
-  return ir_number(g, DTYPE_I32, number_integer(value));
-}
 
 // A list of lengths, as [batch, 1, 1].
 static Ref lengths_in(Lowering *l, int position, int64_t limit, int64_t *out_longest) {
@@ -27,7 +22,7 @@ static Ref lengths_in(Lowering *l, int position, int64_t limit, int64_t *out_lon
     int64_t length = integer(l, list_item(l, position, i));
     require(l, length >= 0 && length <= limit);
     *out_longest = MAX(*out_longest, MIN(length, limit));
-    items[i] = ir_reshape(g, number(g, length), (Shape){3, {1, 1, 1}});
+    items[i] = ir_reshape(g, int32_number(g, length), (Shape){3, {1, 1, 1}});
   }
   Ref lengths = items ? ir_concatenate(g, items, count, BATCH) : NO_NODE;
   free(items);
@@ -49,7 +44,7 @@ static Lattice lattice_of(Lowering *l, int first, int blank) {
   for (int i = 0; !g->status && i < list_count(l, first + 3); i++) {
     total += integer(l, list_item(l, first + 3, i));
   }
-  require(l, ir_rank(g, scores) == 3 && shape_elements(&graph_node(g, scores)->shape) &&
+  require(l, ir_rank(g, scores) == 3 && ir_elements(g, scores) &&
                  dtype_bytes(ir_dtype(g, scores)) >= 4 && dtype_bytes(ir_dtype(g, targets)) >= 4 &&
                  list_count(l, first + 2) == batch && list_count(l, first + 3) == batch &&
                  integer(l, blank) >= 0 && integer(l, blank) < ir_size(g, scores, 2) &&
@@ -57,7 +52,7 @@ static Lattice lattice_of(Lowering *l, int first, int blank) {
                             : ir_rank(g, targets) == 2 && ir_size(g, targets, BATCH) == batch));
   Ref states = ir_iota(g, DTYPE_I32, (Shape){3, {batch, 1, 2 * longest + 1}}, STATE);
   Ref places = ir_divide(g, states, ir_like(g, states, 2));
-  Ref labels = ir_expand(g, number(g, integer(l, blank)), ir_shape(g, states));
+  Ref labels = ir_expand(g, int32_number(g, integer(l, blank)), ir_shape(g, states));
   if (longest) {
     Ref starts = ir_subtract(g, ir_scan(g, IR_ADD, lengths, BATCH), lengths);
     Ref picked = take_along_last(g, targets, is_joined ? ir_add(g, starts, places) : places);
@@ -158,8 +153,7 @@ static void lower_ctc_backward(Lowering *l) {
   Ref slopes = ir_scatter(g, IR_ADD, ir_exp(g, c.scores), ir_unsqueeze(g, labels, STATE + 1),
                           ir_negate(g, visits), STATE);
   Ref is_impossible = is(g, losses, IR_EQUAL, INFINITY);
-  slopes = ir_select(g, is_impossible, ir_like(g, slopes, integer(l, SKIPS_IMPOSSIBLE) ? 0 : NAN),
-                     slopes);
+  slopes = constant_if(g, is_impossible, integer(l, SKIPS_IMPOSSIBLE) ? 0 : NAN, slopes);
   Ref incoming = ir_reshape(g, tensor(l, INCOMING, FLOATS), ir_shape(g, c.durations));
   Ref gradient = zero_unless(g, ir_less(g, positions_along(g, slopes, TIME), c.durations),
                              ir_multiply(g, slopes, incoming));

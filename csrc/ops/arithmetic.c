@@ -99,7 +99,7 @@ static bool exponent_has_shortcut(int position, double value) {
                            fabs(value) == 0.5);
 }
 
-FORMULA(reciprocal) { return ir_divide(g, ir_like(g, x[0], 1), x[0]); }
+FORMULA(reciprocal) { return over(g, 1, x[0]); }
 
 FORMULA(power_of_scalar) {
   if (dtype_in(ir_dtype(g, x[0]), BITS)) {
@@ -171,11 +171,24 @@ FORMULA(extreme_of_numbers) {
   return ir_select(g, is_nan(g, x[0]), x[1], extreme);
 }
 
-FORMULA(nan_to_number) {
-  double largest = dtype_largest_finite(argument(l, 0)->dtype);
+static Ref real_to_number(Graph *g, const Ref *x, double largest) {
   Ref y = ir_select(g, is_nan(g, x[0]), x[1] ? x[1] : ir_like(g, x[0], 0), x[0]);
   y = ir_select(g, is(g, x[0], IR_EQUAL, INFINITY), x[2] ? x[2] : ir_like(g, y, largest), y);
   return ir_select(g, is(g, x[0], IR_EQUAL, -INFINITY), x[3] ? x[3] : ir_like(g, y, -largest), y);
+}
+
+FORMULA(nan_to_number) {
+  double largest = dtype_largest_finite(dtype_of_parts(argument(l, 0)->dtype));
+  Ref parts[] = {x[0], x[1], x[2], x[3]};
+  for (size_t i = 0; i < COUNT_OF(parts); i++) {
+    parts[i] = ir_real(g, x[i]);
+  }
+  Ref real = real_to_number(g, parts, largest);
+  if (!dtype_is_complex(ir_dtype(g, x[0]))) {
+    return real;
+  }
+  parts[0] = ir_imaginary(g, x[0]);
+  return ir_complex(g, real, real_to_number(g, parts, largest));
 }
 
 static void lower_nan_to_number(Lowering *l) {
@@ -192,9 +205,7 @@ FORMULA(sign_bit) {
   return is(g, ir_bitcast(g, x[0], bits), IR_LESS, 0);
 }
 
-FORMULA(copy_sign) {
-  return ir_select(g, sign_bit(l, g, &x[1]), ir_negate(g, ir_abs(g, x[0])), ir_abs(g, x[0]));
-}
+FORMULA(copy_sign) { return negate_if(g, sign_bit(l, g, &x[1]), ir_abs(g, x[0])); }
 
 FORMULA(nan_test) { return is_nan(g, x[0]); }
 
@@ -309,7 +320,7 @@ const Operator arithmetic_operators[] = {
     POINTWISE("fmax", 2, REALS, .formula = extreme_of_numbers, .opcode = IR_MAXIMUM),
     POINTWISE("fmin", 2, REALS, .formula = extreme_of_numbers, .opcode = IR_MINIMUM),
     {"nan_to_num", lower_nan_to_number, OPERATOR_POINTWISE, .formula = nan_to_number, .operands = 1,
-     .kinds = FLOATS},
+     .kinds = INEXACT},
     POINTWISE("signbit", 1, REALS, .formula = sign_bit, .promotion = GIVES_BOOL),
     POINTWISE("copysign.Tensor", 2, FLOATS, .formula = copy_sign, .promotion = TO_FLOAT),
     COMPARISON("eq", IR_EQUAL, ANY_KIND),

@@ -5,7 +5,6 @@
 #include "ir/loop.h"
 #include "ops/attention_sizes.h"
 #include "ops/matmul.h"
-#include "ops/pointwise.h"
 #include "ops/random_bits.h"
 #include "ops/reduction.h"
 
@@ -122,7 +121,7 @@ static Ref plus_part(Graph *g, Ref total, Ref part, int axis, Span span) {
 }
 
 static Ref steps_over(Graph *g, Ref x, int64_t size) {
-  return ir_number(g, DTYPE_I32, number_integer((ir_size(g, x, LENGTH) + size - 1) / size));
+  return int32_number(g, (ir_size(g, x, LENGTH) + size - 1) / size);
 }
 
 // Both loops carry the modifier's sums after their own state.
@@ -212,8 +211,6 @@ static void end_columns(const Attention *a, Sweep *sweep, Ref *state) {
   end_sweep(a, sweep, state, ir_greater_equal(g, next, length_of(g, a->keys)));
 }
 
-static Ref as_rows(Graph *g, Ref vector) { return ir_unsqueeze(g, vector, 1); }
-
 static Ref masked(Graph *g, Ref is_visible, Ref scores) {
   return ir_select(g, is_visible, scores, ir_like(g, scores, -INFINITY));
 }
@@ -239,8 +236,8 @@ static Scored score(const Attention *a, Tile tile, Ref *sums) {
     s.scores = ir_add(g, s.scores, grouped(a, cast(g, bias, ir_dtype(g, s.scores))));
   }
   if (a->is_causal) {
-    s.scores = masked(g, ir_less_equal(g, tile.columns.positions, as_rows(g, tile.rows.positions)),
-                      s.scores);
+    s.scores = masked(
+        g, ir_less_equal(g, tile.columns.positions, as_column(g, tile.rows.positions)), s.scores);
   }
   s.scores = tile.columns.start ? masked(g, tile.columns.is_new, s.scores) : s.scores;
   return s;
@@ -249,27 +246,19 @@ static Scored score(const Attention *a, Tile tile, Ref *sums) {
 // Each query and each key draws a word, and a score's bits are a hash of the two. A whole draw for
 // every score would cost more than the products.
 static Ref after_dropout(const Attention *a, Tile tile, Ref x) {
-  static const struct {
-    int shift;
-    uint32_t factor;
-  } murmur[] = {{16, 0x85ebca6b}, {13, 0xc2b2ae35}};
   enum { KEPT_BITS = 24 };
   Graph *g = a->l->g;
   if (!a->dropout) {
     return x;
   }
-  Source by_query = {g, a->random_key,
-                     shape_select(&graph_node(g, a->queries)->shape, axes_below(WIDTH))};
+  Source by_query = {g, a->random_key, ir_shape_along(g, a->queries, axes_below(WIDTH))};
   Source by_key = source_next(by_query);
   by_key.shape = (Shape){1, {ir_size(g, a->keys, LENGTH)}};
   Ref query_words = grouped(a, as_long_as(g, random_word(by_query), LENGTH, a->queries));
   Ref key_words = as_long_as(g, random_word(by_key), 0, a->keys);
   Ref bits =
       ir_add(g, part_of(g, query_words, ROW, tile.rows), part_of(g, key_words, 0, tile.columns));
-  for (size_t i = 0; i < COUNT_OF(murmur); i++) {
-    bits = ir_xor(g, bits, ir_shift_right(g, bits, ir_like(g, bits, murmur[i].shift)));
-    bits = times(g, bits, murmur[i].factor);
-  }
+  bits = high_bits_scrambled(g, bits);
   bits = ir_convert(g, ir_shift_right(g, bits, ir_like(g, bits, 32 - KEPT_BITS)), DTYPE_I32);
   Ref is_kept =
       ir_greater_equal(g, bits, ir_convert(g, times(g, a->dropout, 1 << KEPT_BITS), DTYPE_I32));
@@ -304,7 +293,7 @@ static void gather_tile(const Attention *a, Tile tile, Ref *partial) {
 static void normalize(const Attention *a, Ref *partial) {
   Graph *g = a->l->g;
   Ref blind = is_blind(g, partial[LARGEST]);
-  Ref total = ir_select(g, blind, ir_like(g, partial[TOTAL], 1), partial[TOTAL]);
+  Ref total = constant_if(g, blind, 1, partial[TOTAL]);
   partial[MIXED] = cast(g, ir_divide(g, partial[MIXED], total), ir_dtype(g, a->queries));
   partial[TOTAL] = ir_add(g, zero_if(g, blind, partial[LARGEST]), ir_log(g, total));
 }
@@ -382,7 +371,7 @@ static void add_gradients(const Attention *a, const Backward *b, Tile tile, Ref 
   }
   Scored s = score(a, tile, unused);
   DType dtype = ir_dtype(g, s.queries);
-  Ref scores = tile.rows.start ? masked(g, as_rows(g, tile.rows.is_new), s.scores) : s.scores;
+  Ref scores = tile.rows.start ? masked(g, as_column(g, tile.rows.is_new), s.scores) : s.scores;
   Ref weights = ir_exp(g, ir_subtract(g, scores, part_of(g, b->log_total, ROW, tile.rows)));
   Ref incoming = part_of(g, b->incoming, ROW, tile.rows);
   Ref by_weight =
@@ -418,7 +407,7 @@ static void add_gradients_by_tile(const Attention *a, const Backward *b, Ref *ou
   int count = b->wants_bias ? GRADIENT_COUNT : BY_BIAS;
   Ref inputs[] = {grouped(a, a->queries), a->keys, a->values, a->bias};
   for (int i = 0; i < count; i++) {
-    all[i] = zeros_like(g, cast(g, inputs[i], ir_dtype(g, a->scale)));
+    all[i] = zeros_padded_like(g, cast(g, inputs[i], ir_dtype(g, a->scale)));
   }
   Sweep rows = begin_rows(a, all, count);
   Ref own[GRADIENT_COUNT + 1] = {

@@ -53,9 +53,9 @@ typedef struct {
   Ref queries, keys, values, bias;
 } AttentionGradients;
 
-// Unlike ir_zeros, these are padded as `x` is even if they meet only its slices.
-static inline Ref zeros_like(Graph *g, Ref x) {
-  return ir_select(g, ir_constant(g, DTYPE_BOOL, number_integer(0)), x, ir_like(g, x, 0));
+// Unlike zeros_like, these are padded as `x` is even if they meet only its slices.
+static inline Ref zeros_padded_like(Graph *g, Ref x) {
+  return zero_unless(g, ir_constant(g, DTYPE_BOOL, number_integer(0)), x);
 }
 
 // The argument at `position`, or else one over the root of the queries' width.

@@ -1,15 +1,9 @@
 // Embedding bags and their gradients. The forward operator's last three results only feed the
 // gradients: each index's bag (-1 for the padding row), the bags' sizes, and which index won.
 #include "ops/indexing.h"
-#include "ops/pointwise.h"
+#include "ops/lowering.h"
 
 typedef enum { BAG_SUM, BAG_MEAN, BAG_MAX } BagMode;
-
-static Ref as_column(Graph *g, Ref vector) { return ir_unsqueeze(g, vector, 1); }
-
-static Ref rows_of(Graph *g, Ref matrix, Ref rows) {
-  return ir_gather(g, matrix, as_column(g, rows), 0);
-}
 
 // Combines rows by their bags.
 static Ref per_bag(Graph *g, Opcode combiner, Ref rows, Ref bags, int64_t bag_count) {
@@ -21,7 +15,7 @@ static Ref per_bag(Graph *g, Opcode combiner, Ref rows, Ref bags, int64_t bag_co
 }
 
 static Ref averaged(Graph *g, Ref sums, Ref sizes) {
-  Ref divisors = ir_maximum(g, sizes, ir_like(g, sizes, 1));
+  Ref divisors = at_least(g, sizes, 1);
   return ir_divide(g, sums, as_column(g, ir_convert(g, divisors, ir_dtype(g, sums))));
 }
 
@@ -56,20 +50,19 @@ static void lower_bags(Lowering *l) {
                  dtype_bytes(ir_dtype(g, offsets)) >= 4);
   require(l, !is_given(l, WEIGHTS) ||
                  (mode == BAG_SUM && argument(l, WEIGHTS)->dtype == ir_dtype(g, table) &&
-                  shape_equal(&graph_node(g, tensor(l, WEIGHTS, FLOATS))->shape,
-                              &graph_node(g, indices)->shape)));
+                  ir_has_shape(g, tensor(l, WEIGHTS, FLOATS), ir_shape(g, indices))));
   Ref padding = ir_number(g, ir_dtype(g, indices), number_integer(integer(l, PADDING_ROW)));
   Ref bags = bags_from_offsets(l, offsets, indices);
   Ref is_unused = ir_or(g, ir_equal(g, indices, padding),
                         ir_equal(g, bags, ir_number(g, ir_dtype(g, bags), number_integer(count))));
-  bags = ir_select(g, is_unused, ir_like(g, bags, -1), bags);
+  bags = constant_if(g, is_unused, -1, bags);
   Ref sizes = per_bag(g, IR_ADD, ir_expand(g, ir_like(g, bags, 1), ir_shape(g, bags)), bags, count);
-  Ref rows = weighted(l, widen(g, rows_of(g, table, indices)), WEIGHTS);
+  Ref rows = weighted(l, widen(g, items_at(g, table, indices)), WEIGHTS);
   Ref y = per_bag(g, mode == BAG_MAX ? IR_MAXIMUM : IR_ADD, rows, bags, count);
   Ref winners = ir_zeros(g, ir_dtype(g, bags), (Shape){1, {0}});
   if (mode == BAG_MAX) {
     Ref never = ir_constant(g, DTYPE_I32, dtype_highest(DTYPE_I32));
-    Ref candidates = ir_select(g, ir_less(g, rows, rows_of(g, y, bags)), never,
+    Ref candidates = ir_select(g, ir_less(g, rows, items_at(g, y, bags)), never,
                                ir_iota(g, DTYPE_I32, ir_shape(g, rows), 0));
     winners = per_bag(g, IR_MINIMUM, candidates, bags, count);
     y = zero_if(g, as_column(g, is(g, sizes, IR_EQUAL, 0)), y);
@@ -87,7 +80,7 @@ static Ref spread(Graph *g, Ref incoming, Ref bags) {
     return ir_zeros(g, ir_dtype(g, incoming),
                     (Shape){2, {ir_size(g, bags, 0), ir_size(g, incoming, 1)}});
   }
-  return zero_if(g, as_column(g, is(g, bags, IR_LESS, 0)), rows_of(g, incoming, bags));
+  return zero_if(g, as_column(g, is(g, bags, IR_LESS, 0)), items_at(g, incoming, bags));
 }
 
 static void lower_bags_backward(Lowering *l) {
@@ -112,7 +105,7 @@ static void lower_bags_backward(Lowering *l) {
 static void lower_bag_weights_backward(Lowering *l) {
   enum { INCOMING, TABLE, INDICES, BAGS = 4 };
   Graph *g = l->g;
-  Ref rows = widen(g, rows_of(g, tensor(l, TABLE, FLOATS), tensor(l, INDICES, INTEGERS)));
+  Ref rows = widen(g, items_at(g, tensor(l, TABLE, FLOATS), tensor(l, INDICES, INTEGERS)));
   Ref shares = spread(g, widen(g, tensor(l, INCOMING, FLOATS)), tensor(l, BAGS, INTEGERS));
   result(l, cast(g, ir_reduce(g, IR_ADD, ir_multiply(g, rows, shares), axis_set(1)),
                  argument(l, INCOMING)->dtype));

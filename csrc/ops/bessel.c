@@ -16,7 +16,7 @@ static Series power_series(Graph *g, Ref z, double order, int terms) {
   enum { TERM, WEIGHT, PLAIN, WEIGHTED, STATE_COUNT };
   Ref zeros = zeros_like(g, z);
   Ref initial[] = {one_plus(g, zeros), ir_like(g, z, order - 2 * euler_gamma), zeros, zeros};
-  Loop loop = ir_loop_begin(g, step_count(g, terms), initial, STATE_COUNT);
+  Loop loop = ir_loop_begin(g, int32_constant(g, terms), initial, STATE_COUNT);
   const Ref *state = loop.state;
   Ref k = one_plus(g, ir_convert(g, loop.step, ir_dtype(g, z)));
   Ref shrink = over(g, 1, ir_multiply(g, k, plus(g, k, order)));
@@ -55,7 +55,7 @@ static NearZero near_zero(Graph *g, Ref x, int order, int sign, int terms) {
 static Ref far_factor(Graph *g, Ref inverse, double order) {
   int points = is_double(g, inverse) ? 24 : 9;
   double spacing = is_double(g, inverse) ? 0.25 : 0.45;
-  Loop loop = ir_loop_begin(g, step_count(g, points), (Ref[]){zeros_like(g, inverse)}, 1);
+  Loop loop = ir_loop_begin(g, int32_constant(g, points), (Ref[]){zeros_like(g, inverse)}, 1);
   Ref step = ir_convert(g, loop.step, is_double(g, inverse) ? DTYPE_F64 : DTYPE_F32);
   Ref u_squared = square(g, times(g, plus(g, step, 0.5), spacing));
   Ref weight = times(g, ir_exp(g, ir_negate(g, u_squared)), spacing * M_2_SQRTPI);

@@ -56,7 +56,7 @@ typedef enum {
   // It only moves the elements of a list, so an `out` of another dtype just converts them.
   OPERATOR_CONVERTS_OUT = 1 << 8,
   // As OPERATOR_NEEDS_KEY, but only if its first scalar, a probability, is not zero.
-  OPERATOR_MAY_DROP = 1 << 12,
+  OPERATOR_MAY_DROP = 1 << 9,
 } OperatorTrait;
 
 typedef struct Operator Operator;

@@ -52,7 +52,7 @@ static void lower_spoil(Lowering *l) {
   if (code == SPOILED_BY_FAILURE) {
     fault_if(l, ir_constant(l->g, DTYPE_BOOL, number_integer(true)), FAULT_PEER);
   } else if (require(l, code > 0 && code <= INT32_MAX)) {
-    l->fault = ir_number(l->g, DTYPE_I32, number_integer(code));
+    l->fault = int32_number(l->g, code);
   }
 }
 

@@ -22,8 +22,7 @@ static Geometry geometry_of(Lowering *l, Ref x, Ref kernel, int first) {
   if (!require(l, c.count >= 1 && c.count <= MAX_SPATIAL_RANK &&
                       ir_rank(g, kernel) == c.count + 2 && groups >= 1 &&
                       groups <= ir_size(g, kernel, 0) && ir_dtype(g, x) == ir_dtype(g, kernel) &&
-                      shape_elements(&graph_node(g, x)->shape) &&
-                      shape_elements(&graph_node(g, kernel)->shape))) {
+                      ir_elements(g, x) && ir_elements(g, kernel))) {
     return (Geometry){.groups = 1};
   }
   c.groups = (int32_t)groups;

@@ -23,7 +23,7 @@ static Ref exchanged(Graph *g, Ref x, Ref k, Ref other) {
 // As in LAPACK, a complex number is weighed by the sum of its parts' magnitudes.
 static Ref pivot_row(Graph *g, Ref column, Ref k) {
   Ref weight = ir_add(g, ir_abs(g, ir_real(g, column)), ir_abs(g, ir_imaginary(g, column)));
-  weight = ir_select(g, ir_less(g, row_numbers(g, column), k), ir_like(g, weight, -1), weight);
+  weight = constant_if(g, ir_less(g, row_numbers(g, column), k), -1, weight);
   return ir_convert(g, position_of_extreme(g, IR_MAXIMUM, weight, row_axis(g, column)), DTYPE_I32);
 }
 
@@ -37,7 +37,7 @@ static Lu eliminate(Graph *g, Ref panel, Ref pivots, Ref first, Ref steps) {
   Ref chosen = pivot_row(g, column, k);
   Ref pivot = take_rows(g, column, chosen);
   Ref multipliers = ir_divide(g, exchanged(g, column, k, chosen),
-                              ir_select(g, is(g, pivot, IR_EQUAL, 0), ir_like(g, pivot, 1), pivot));
+                              constant_if(g, is(g, pivot, IR_EQUAL, 0), 1, pivot));
   Ref swapped = exchanged(g, x, k, chosen);
   Ref reduced = ir_subtract(g, swapped, ir_multiply(g, multipliers, take_rows(g, x, chosen)));
   Ref columns = column_numbers(g, x);
@@ -56,11 +56,11 @@ static Lu eliminate(Graph *g, Ref panel, Ref pivots, Ref first, Ref steps) {
 static Lu lu_of(Graph *g, Ref a) {
   int64_t size = diagonal_size(g, a);
   Ref pivots = ir_zeros(g, DTYPE_I32, batch_of(g, a, size, 1));
-  if (has_no_elements(g, a)) {
+  if (!ir_elements(g, a)) {
     return (Lu){a, pivots, original_order(g, a)};
   }
   if (size <= PANEL_WIDTH) {
-    return eliminate(g, a, pivots, ir_like(g, pivots, 0), position_number(g, size));
+    return eliminate(g, a, pivots, ir_like(g, pivots, 0), int32_number(g, size));
   }
   Panels p = panels_begin(g, (Ref[]){a, pivots, original_order(g, a)}, 3);
   Lu part = eliminate(g, p.panel, p.loop.state[1], p.first, p.steps);
@@ -79,14 +79,14 @@ static Lu given_lu(Lowering *l, Ref packed, int position) {
   Ref given = vectors_for(l, position, packed, DTYPE_I32);
   require(l, height(g, given) == diagonal_size(g, packed));
   Lu lu = {packed, ir_subtract(g, given, ir_like(g, given, 1)), original_order(g, packed)};
-  if (has_no_elements(g, packed)) {
+  if (!ir_elements(g, packed)) {
     return lu;
   }
-  fault_if(l,
-           ir_or(g, is(g, given, IR_LESS, 1),
-                 ir_greater(g, given, position_number(g, height(g, packed)))),
-           FAULT_INDEX_AS_RUNTIME);
-  Loop loop = ir_loop_begin(g, position_number(g, height(g, given)), &lu.order, 1);
+  fault_if(
+      l,
+      ir_or(g, is(g, given, IR_LESS, 1), ir_greater(g, given, int32_number(g, height(g, packed)))),
+      FAULT_INDEX_AS_RUNTIME);
+  Loop loop = ir_loop_begin(g, int32_number(g, height(g, given)), &lu.order, 1);
   Ref next = exchanged(g, loop.state[0], loop.step, row_at(g, lu.pivots, loop.step));
   ir_loop_end(g, &loop, &next, NO_NODE);
   lu.order = loop.state[0];

@@ -67,7 +67,7 @@ FORMULA(greatest_common_divisor) {
   enum { MAX_STEPS = 96 };  // Euclid is slowest on Fibonacci numbers, and 93 of them fit 64 bits.
   Ref initial[] = {expand_with(g, unsigned_size(g, x[0]), x[1]),
                    expand_with(g, unsigned_size(g, x[1]), x[0])};
-  Loop loop = ir_loop_begin(g, step_count(g, MAX_STEPS), initial, 2);
+  Loop loop = ir_loop_begin(g, int32_constant(g, MAX_STEPS), initial, 2);
   Ref a = loop.state[0];
   Ref b = loop.state[1];
   Ref has_ended = is(g, a, IR_EQUAL, 0);

@@ -4,7 +4,6 @@
 
 #include "ir/passes.h"
 #include "ops/attend.h"
-#include "ops/pointwise.h"
 
 // The tensors that the functions capture come next. The first two integers after those are the
 // block mask's rows and columns a block.
@@ -50,7 +49,7 @@ static Ref mark_blocks(Lowering *l, Ref states, int position, int state) {
 
 static Ref block_states(Lowering *l, int64_t columns) {
   Graph *g = l->g;
-  Ref states = zeros_like(g, operand(l, PARTIAL_BLOCKS + 1, DTYPE_I32));
+  Ref states = zeros_padded_like(g, operand(l, PARTIAL_BLOCKS + 1, DTYPE_I32));
   require(l, ir_rank(g, states) == 4);
   states = ir_resize(g, states, 3, MAX(columns, ir_size(g, states, 3)));
   states = mark_blocks(l, mark_blocks(l, states, PARTIAL_BLOCKS, PARTIAL), FULL_BLOCKS, FULL);
@@ -60,7 +59,7 @@ static Ref block_states(Lowering *l, int64_t columns) {
 // The first axis of `by_block` becomes one entry a position.
 static Ref at_positions(Graph *g, Ref by_block, Ref positions, int64_t block_size) {
   Ref blocks = ir_divide(g, positions, ir_like(g, positions, (double)block_size));
-  return ir_gather(g, by_block, ir_unsqueeze(g, blocks, 1), 0);
+  return items_at(g, by_block, blocks);
 }
 
 static Ref visible_keys(const Attention *a, Ref queries, Ref keys) {
@@ -112,7 +111,7 @@ static void run_body(const Attention *a, Tile tile, Ref scores, Ref by_modified,
 static Ref modify(const Attention *a, Tile tile, Ref scores, Ref *sums) {
   Graph *g = a->l->g;
   Ref outputs[MAX_OUTPUTS + 1] = {0};
-  run_body(a, tile, scores, zeros_like(g, scores), sums, outputs);
+  run_body(a, tile, scores, zeros_padded_like(g, scores), sums, outputs);
   return ir_select(g, counts(a, tile, outputs[IS_ALLOWED]), outputs[MODIFIED],
                    ir_like(g, scores, -INFINITY));
 }
@@ -157,7 +156,7 @@ static bool begin_flex(Lowering *l, int first_captured, Flex *flex, Attention *o
   flex->states =
       block_states(l, (ir_size(g, out_attention->keys, 2) - 1) / flex->block_columns + 1);
   Modifier *m = &flex->modifier;
-  m->sums[m->sum_count++] = ir_constant(g, DTYPE_I32, number_integer(0));
+  m->sums[m->sum_count++] = int32_constant(g, 0);
   for (int i = FIRST_GRADIENT; i < output_count(body); i++) {
     const Node *gradient = graph_node(&body->graph, body->graph.outputs.items[i]);
     m->sums[m->sum_count++] = ir_zeros(g, gradient->dtype, gradient->shape);

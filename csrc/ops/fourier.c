@@ -21,7 +21,7 @@ static Signals signals_of(Lowering *l, Kinds kinds, bool is_halved) {
   int count = list_count(l, DIMS);
   AxisSet transformed = axes_in(l, DIMS, rank);
   Signals s = {.first = rank - count, .last = rank - 1};
-  Shape signal = shape_select(&graph_node(g, x)->shape, transformed);
+  Shape signal = ir_shape_along(g, x, transformed);
   if (!require(l, count > 0 && count <= rank && compute_dtype(ir_dtype(g, x)) == ir_dtype(g, x) &&
                       shape_elements(&signal) > 0)) {
     return (Signals){0};
@@ -63,7 +63,7 @@ static void result_normalized(Lowering *l, const Signals *s, Ref y, Ref signal, 
   }
   int64_t roots = is_forward ? normalization : normalization - 2;
   if (roots) {
-    Shape sizes = shape_select(&graph_node(g, signal)->shape, ~axes_below(s->first));
+    Shape sizes = ir_shape_along(g, signal, ~axes_below(s->first));
     double factor = pow((double)shape_elements(&sizes), (double)roots / -2);
     y = scaled_by(g, y, ir_number(g, dtype_of_parts(ir_dtype(g, y)), number_real(factor)));
   }

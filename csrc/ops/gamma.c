@@ -99,7 +99,7 @@ static void lower_multivariate_lgamma(Lowering *l) {
   DType dtype = float_dtype_of(l, 0);
   Ref x = widen(g, cast(g, tensor(l, 0, NUMBERS), dtype));
   require(l, dimension >= 1 && dimension <= INT32_MAX);
-  Ref steps = ir_number(g, DTYPE_I32, number_integer(dimension));
+  Ref steps = int32_number(g, dimension);
   Loop loop = ir_loop_begin(g, steps, (Ref[]){zeros_like(g, x)}, 1);
   Ref k = ir_convert(g, loop.step, ir_dtype(g, x));
   // PyTorch rounds the shifted argument, which shows next to a pole.

@@ -1,6 +1,6 @@
 // Products whose rows are sorted into groups with a matrix each, as in a mixture of experts.
 #include "ops/matmul.h"
-#include "ops/pointwise.h"
+#include "ops/matrices.h"
 
 // The third is each group's size, or for _grouped_mm its end.
 enum { LEFT, RIGHT, GROUPS, BIAS, DTYPE };
@@ -20,8 +20,8 @@ static Ref routed_only(Graph *g, Ref x, Ref sizes) {
 }
 
 // [rows, k] by [groups, k, n].
-static Ref multiply_rows(Lowering *l, Ref x, Ref matrices, Ref sizes) {
-  return routed_only(l->g, ragged_product(l, x, 1, matrices, sizes), sizes);
+static Ref multiply_rows(Lowering *l, Ref x, Ref weights, Ref sizes) {
+  return routed_only(l->g, ragged_product(l, x, 1, weights, sizes), sizes);
 }
 
 // [rows, m] and [rows, n] give [groups, m, n], which is the matrices' gradient.
@@ -36,10 +36,6 @@ static Ref sizes_from_ends(Graph *g, Ref ends, Ref rows) {
       ir_scan(g, IR_MAXIMUM, clamped(g, ends, zero, ir_count(g, DTYPE_I32, rows, axis_set(0))), 0);
   Ref starts = ir_concatenate(g, (Ref[]){ir_unsqueeze(g, zero, 0), ends}, 2, 0);
   return ir_subtract(g, ends, ir_resize(g, starts, 0, ir_size(g, ends, 0)));
-}
-
-static Ref transposed(Graph *g, Ref x) {
-  return ir_move_axis(g, x, ir_rank(g, x) - 1, ir_rank(g, x) - 2);
 }
 
 static void lower_grouped_product(Lowering *l) {

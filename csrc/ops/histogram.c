@@ -1,7 +1,7 @@
 // Counting elements in bins of equal width.
 #include <math.h>
 
-#include "ops/pointwise.h"
+#include "ops/lowering.h"
 
 // Equal bounds mean the data's own. Integers are counted too, as on CUDA.
 static void lower_histogram(Lowering *l) {

@@ -47,18 +47,17 @@ static Ref reflected_from(Graph *g, Qr qr, Ref first, Ref x, bool is_adjoint) {
 }
 
 Ref reflected(Graph *g, Qr qr, Ref x, bool is_adjoint) {
-  return reflected_from(g, qr, ir_constant(g, DTYPE_I32, number_integer(0)), x, is_adjoint);
+  return reflected_from(g, qr, int32_constant(g, 0), x, is_adjoint);
 }
 
 Qr qr_of(Graph *g, Ref a) {
   int64_t size = diagonal_size(g, a);
   Ref taus = ir_zeros(g, ir_dtype(g, a), batch_of(g, a, size, 1));
-  if (has_no_elements(g, a)) {
+  if (!ir_elements(g, a)) {
     return (Qr){a, taus};
   }
   if (size <= PANEL_WIDTH) {
-    return triangularize(g, a, taus, ir_constant(g, DTYPE_I32, number_integer(0)),
-                         position_number(g, size));
+    return triangularize(g, a, taus, int32_constant(g, 0), int32_number(g, size));
   }
   Panels p = panels_begin(g, (Ref[]){a, taus}, 2);
   Qr part = triangularize(g, p.panel, p.loop.state[1], p.first, p.steps);
@@ -119,8 +118,7 @@ static void lower_times_q(Lowering *l) {
   bool is_right = !integer(l, IS_LEFT);
   Ref x = adjoint_if(g, is_right, matrices(l, OTHER));
   Shape expected = batch_of(g, qr.packed, height(g, qr.packed), width(g, x));
-  require(l, height(g, qr.tau) == diagonal_size(g, qr.packed) &&
-                 shape_equal(&expected, &graph_node(g, x)->shape));
+  require(l, height(g, qr.tau) == diagonal_size(g, qr.packed) && ir_has_shape(g, x, expected));
   result_column_major(
       l, adjoint_if(g, is_right, reflected(g, qr, x, integer(l, IS_ADJOINT) != is_right)));
 }

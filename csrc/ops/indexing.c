@@ -5,14 +5,6 @@
 #include "ops/pointwise.h"
 #include "ops/promotion.h"
 
-static Ref as_vectors(Graph *g, Ref indices) {
-  return ir_unsqueeze(g, indices, ir_rank(g, indices));
-}
-
-Ref take_along_last(Graph *g, Ref x, Ref positions) {
-  return ir_gather(g, x, as_vectors(g, positions), ir_rank(g, x) - 1);
-}
-
 static Ref same_dtype_tensor(Lowering *l, int position) {
   require(l, argument(l, position)->dtype == argument(l, 0)->dtype);
   return tensor(l, position, ANY_KIND);
@@ -22,13 +14,13 @@ static void lower_embedding(Lowering *l) {
   Ref table = tensor(l, 0, ANY_KIND);
   require(l, ir_rank(l->g, table) == 2);
   Ref rows = checked_indices(l, 1, ir_size(l->g, table, 0), false, FAULT_INDEX);
-  result(l, ir_gather(l->g, table, as_vectors(l->g, rows), 0));
+  result(l, items_at(l->g, table, rows));
 }
 
 Ref table_gradient(Graph *g, Ref incoming, Ref rows, int64_t row_count, bool scales_by_frequency) {
   DType dtype = ir_dtype(g, incoming);
   Shape shape = {2, {row_count, ir_size(g, incoming, ir_rank(g, incoming) - 1)}};
-  rows = as_vectors(g, ir_convert(g, rows, ir_index_dtype(row_count)));
+  rows = as_column(g, ir_convert(g, rows, ir_index_dtype(row_count)));
   if (scales_by_frequency) {
     Ref ones = ir_expand(g, ir_like(g, incoming, 1), ir_shape(g, rows));
     Ref counts =
@@ -43,7 +35,7 @@ static void lower_embedding_backward(Lowering *l) {
   Graph *g = l->g;
   Ref rows = tensor(l, INDICES, INTEGERS);
   Ref padding = ir_number(g, ir_dtype(g, rows), number_integer(integer(l, PADDING_ROW)));
-  rows = ir_select(g, ir_equal(g, rows, padding), ir_like(g, rows, -1), rows);
+  rows = constant_if(g, ir_equal(g, rows, padding), -1, rows);
   Ref gradient = table_gradient(g, widen(g, tensor(l, INCOMING, FLOATS)), rows,
                                 integer(l, ROW_COUNT), integer(l, SCALES_BY_FREQUENCY));
   result(l, cast(g, gradient, argument(l, INCOMING)->dtype));
@@ -62,7 +54,7 @@ static Selection selection_of(Lowering *l, bool wraps, FaultKind fault) {
   int axis = axis_in(l, 1, ir_rank(g, x));
   Ref indices = at_least_1d(g, checked_indices(l, 2, ir_size(g, x, axis), wraps, fault));
   require(l, ir_rank(g, indices) == 1);
-  return (Selection){axis, ir_move_axis(g, x, axis, 0), as_vectors(g, indices)};
+  return (Selection){axis, ir_move_axis(g, x, axis, 0), as_column(g, indices)};
 }
 
 static void result_shaped_as(Lowering *l, Ref value, int position) {
@@ -116,7 +108,7 @@ static Ref scatter_reduced(Lowering *l, Ref x, Ref indices, Ref source, int batc
   Opcode combiner = named_combiner(l);
   x = widen(g, x);
   source = widen(g, source);
-  Ref ones = ir_expand(g, ir_constant(g, DTYPE_I32, number_integer(1)), ir_shape(g, source));
+  Ref ones = ir_expand(g, int32_constant(g, 1), ir_shape(g, source));
   Ref counts =
       ir_scatter(g, IR_ADD, ir_zeros(g, DTYPE_I32, ir_shape(g, x)), indices, ones, batch_rank);
   Ref is_untouched = is(g, counts, IR_EQUAL, 0);
@@ -161,8 +153,7 @@ static void lower_index_write(Lowering *l) {
   if (!adds && !is_given(l, REDUCTION) && ir_size(g, s.indices, 0) == 1 && ir_size(g, s.x, 0)) {
     Ref last = ir_subtract(g, ir_count(g, ir_dtype(g, s.indices), s.x, axis_set(0)),
                            ir_like(g, s.indices, 1));
-    Ref row = ir_minimum(
-        g, ir_maximum(g, ir_reshape(g, s.indices, (Shape){0}), ir_like(g, last, 0)), last);
+    Ref row = clamped(g, ir_reshape(g, s.indices, (Shape){0}), ir_like(g, last, 0), last);
     result_shaped_as(l,
                      ir_update(g, ir_move_axis(g, s.x, 0, s.axis),
                                ir_move_axis(g, source, 0, s.axis), s.axis, row),
@@ -206,7 +197,7 @@ static Ref corner(Lowering *l, Ref x, Ref model, int count) {
 // PyTorch then checks nothing but the dimension.
 static bool has_no_indices(Lowering *l) {
   axis_in(l, 1, argument(l, 0)->count);
-  return !shape_elements(&graph_node(l->g, tensor(l, 2, ANY_KIND))->shape);
+  return !ir_elements(l->g, tensor(l, 2, ANY_KIND));
 }
 
 static void lower_gather(Lowering *l) {
@@ -230,7 +221,7 @@ static Ref replace_corner(Graph *g, Ref x, Ref part) {
     for (int outer = 0; outer < axis; outer++) {
       rows = ir_resize(g, rows, outer, ir_size(g, part, outer));
     }
-    part = ir_update(g, rows, part, axis, ir_constant(g, DTYPE_I32, number_integer(0)));
+    part = ir_update(g, rows, part, axis, int32_constant(g, 0));
   }
   return part;
 }
@@ -254,7 +245,7 @@ static void lower_scatter(Lowering *l) {
     source = corner(l, source, s.indices, last + 1);
   }
   Ref target = corner(l, s.x, s.indices, last);
-  Ref indices = as_vectors(g, s.indices);
+  Ref indices = as_column(g, s.indices);
   Ref written = is_given(l, REDUCTION) ? scatter_reduced(l, target, indices, source, last)
                                        : ir_scatter(g, combiner_for(l->op->opcode, dtype), target,
                                                     indices, source, last);
@@ -295,7 +286,7 @@ static Advanced advanced_of(Lowering *l) {
     }
   }
   for (int i = 0; i < count; i++) {
-    parts[i] = as_vectors(g, ir_expand(g, parts[i], shape));
+    parts[i] = as_column(g, ir_expand(g, parts[i], shape));
   }
   a.x = ir_transpose(g, x, a.order);
   a.indices = ir_concatenate(g, parts, count, shape.rank);
@@ -321,8 +312,8 @@ static bool put_by_mask(Lowering *l, Ref values, Opcode combiner) {
   }
   Ref x = tensor(l, 0, ANY_KIND);
   Ref mask = tensor(l, item, BOOLS);
-  Shape covered = shape_select(&graph_node(g, x)->shape, axes_below(ir_rank(g, mask)));
-  require(l, ir_rank(g, values) == 0 && shape_equal(&covered, &graph_node(g, mask)->shape));
+  Shape covered = ir_shape_along(g, x, axes_below(ir_rank(g, mask)));
+  require(l, ir_rank(g, values) == 0 && ir_has_shape(g, mask, covered));
   mask = ir_broadcast(g, mask, ir_shape(g, x), axes_below(covered.rank));
   result_into(l, ir_select(g, mask, combiner ? ir_binary(g, combiner, x, values) : values, x), 0);
   return true;
@@ -355,7 +346,7 @@ static void lower_isin(Lowering *l) {
   Ref candidates = ir_flatten(g, operand(l, 1, dtype));
   require(l, ir_size(g, candidates, 0) <= MAX_CANDIDATES);
   Ref found =
-      ir_reduce(g, IR_OR, ir_equal(g, as_vectors(g, x), candidates), axis_set(ir_rank(g, x)));
+      ir_reduce(g, IR_OR, ir_equal(g, as_column(g, x), candidates), axis_set(ir_rank(g, x)));
   bool inverts = integer(l, 3);
   result(l, inverts ? ir_not(g, found) : found);
 }

@@ -2,7 +2,5 @@
 
 #include "ir/builder.h"
 
-// Picks from the last axis of `x`. `positions` has the same other axes.
-Ref take_along_last(Graph *g, Ref x, Ref positions);
 // Adds up the gradients of the rows that were picked from a table. Negative rows are skipped.
 Ref table_gradient(Graph *g, Ref incoming, Ref rows, int64_t row_count, bool scales_by_frequency);

@@ -9,7 +9,6 @@
 #include <math.h>
 
 #include "ops/householder.h"
-#include "ops/indexing.h"
 #include "ops/numerics.h"
 #include "ops/sorting.h"
 
@@ -32,7 +31,7 @@ typedef struct {
 static Ref partners_in(Graph *g, Ref x, Ref round) {
   Ref partners = ir_subtract(g, round, row_numbers(g, x));
   return ir_select(g, is(g, partners, IR_LESS, 0),
-                   ir_add(g, partners, position_number(g, height(g, x))), partners);
+                   ir_add(g, partners, int32_number(g, height(g, x))), partners);
 }
 
 // `coupling` is the element in each row at its partner's column. The matrix has been scaled to
@@ -86,7 +85,7 @@ static Meeting meet(Graph *g, Ref hermitian) {
   int64_t size = height(g, hermitian);
   Ref initial[] = {hermitian, ir_zeros(g, ir_dtype(g, hermitian), ir_shape(g, hermitian)),
                    ir_zeros(g, DTYPE_BOOL, batch_of(g, hermitian, size, 1))};
-  Loop loop = ir_loop_begin(g, position_number(g, size), initial, 3);
+  Loop loop = ir_loop_begin(g, int32_number(g, size), initial, 3);
   Ref x = loop.state[MATRIX];
   Ref partners = partners_in(g, x, loop.step);
   Rotations r =
@@ -134,8 +133,7 @@ static Ref next_seating(Graph *g, Ref x) {
   Ref turning = ir_subtract(g, rows, half);
   Ref for_first = ir_select(g, ir_less(g, rows, half), rows,
                             ir_select(g, ir_less(g, above, half), turning, above));
-  Ref for_second =
-      ir_select(g, ir_less(g, below, position_number(g, height(g, x))), below, turning);
+  Ref for_second = ir_select(g, ir_less(g, below, int32_number(g, height(g, x))), below, turning);
   return ir_select(g, ir_less(g, ir_remainder(g, rows, whole), half), for_first, for_second);
 }
 
@@ -185,7 +183,7 @@ static Converged converge(Graph *g, Ref x, Round *round, bool wants_rotation) {
   enum { MATRIX, MOVED, ROTATION };
   int64_t size = height(g, x);
   Ref no = ir_zeros(g, DTYPE_BOOL, (Shape){0});
-  if (has_no_elements(g, x)) {
+  if (!ir_elements(g, x)) {
     return (Converged){x, x, no};
   }
   // Zeros fill the last group. They never turn.
@@ -196,10 +194,9 @@ static Converged converge(Graph *g, Ref x, Round *round, bool wants_rotation) {
       ir_unpadded(g, resized(g, x, filled, filled), size > GROUP_SIZE ? matrix_axes(g, x) : 0);
   Ref state[] = {whole, no, identity_like(g, x, filled, size)};
   int count = wants_rotation ? ROTATION + 1 : ROTATION;
-  Loop sweeps =
-      ir_loop_begin(g, ir_constant(g, DTYPE_I32, number_integer(MAX_SWEEPS)), state, count);
+  Loop sweeps = ir_loop_begin(g, int32_constant(g, MAX_SWEEPS), state, count);
   Ref start[] = {sweeps.state[MATRIX], no, sweeps.state[ROTATION]};
-  Loop rounds = ir_loop_begin(g, position_number(g, 2 * group_count(g, x) - 1), start, count);
+  Loop rounds = ir_loop_begin(g, int32_number(g, 2 * group_count(g, x) - 1), start, count);
   state[MATRIX] = rounds.state[MATRIX];
   Meeting m = round(g, &state[MATRIX]);
   state[MOVED] = ir_or(g, rounds.state[MOVED], m.moved);
@@ -249,7 +246,7 @@ Spectrum singular_values_of(Graph *g, Ref a, Vectors wanted) {
   }
   int64_t count = wanted == ALL_VECTORS ? height(g, tall) : size;
   Ref inner = resized(g, adjoint(g, take_rows(g, c.rotation, order)), height(g, tall), count);
-  inner = ir_select(g, ir_less(g, column_numbers(g, inner), position_number(g, size)), inner,
+  inner = ir_select(g, ir_less(g, column_numbers(g, inner), int32_number(g, size)), inner,
                     with_unit_diagonal(g, inner));
   Ref left = reflected(g, qr, inner, false);
   Ref right = orthonormal(g, adjoint(g, take_rows(g, c.matrix, order)));

@@ -48,8 +48,7 @@ static Ref significant(Lowering *l, Ref a, Ref values) {
   } else if (is_given(l, CUTOFF)) {
     // LAPACK reads a negative cutoff as the rounding unit.
     cutoff = operand(l, CUTOFF, dtype);
-    cutoff =
-        ir_select(g, is(g, cutoff, IR_LESS, 0), ir_like(g, cutoff, epsilon_of(dtype) / 2), cutoff);
+    cutoff = constant_if(g, is(g, cutoff, IR_LESS, 0), epsilon_of(dtype) / 2, cutoff);
   }
   return ir_greater(g, values, ir_multiply(g, cutoff, down_columns(g, IR_MAXIMUM, values)));
 }

@@ -22,8 +22,8 @@ static Targets targets_of(Lowering *l, int first) {
   int rank = ir_rank(g, scores);
   scores = ir_move_axis(g, scores, rank > 1, rank - 1);
   int64_t class_count = ir_size(g, scores, rank - 1);
-  Shape batch = shape_select(&graph_node(g, scores)->shape, axes_below(rank) >> 1);
-  require(l, ir_dtype(g, given) == DTYPE_I64 && shape_equal(&batch, &graph_node(g, given)->shape) &&
+  Shape batch = ir_shape_along(g, scores, axes_below(rank) >> 1);
+  require(l, ir_dtype(g, given) == DTYPE_I64 && ir_has_shape(g, given, batch) &&
                  (l->op->variant ? rank == l->op->variant : rank <= 2));
   Ref ignored = ir_number(g, DTYPE_I64, number_integer(integer(l, first + 4)));
   Ref counted = ir_not_equal(g, given, ignored);
@@ -36,8 +36,7 @@ static Targets targets_of(Lowering *l, int first) {
     Ref table = tensor(l, first + 2, FLOATS);
     require(l, ir_dtype(g, table) == ir_dtype(g, scores) && ir_rank(g, table) == 1 &&
                    ir_size(g, table, 0) == class_count);
-    weights = zero_unless(g, counted,
-                          widen(g, ir_gather(g, table, ir_unsqueeze(g, classes, rank - 1), 0)));
+    weights = zero_unless(g, counted, widen(g, items_at(g, table, classes)));
   }
   return (Targets){scores, classes, counted, weights, (LossReduction)integer(l, first + 3)};
 }
@@ -47,7 +46,7 @@ static void lower_nll_loss(Lowering *l) {
   Targets t = targets_of(l, 0);
   DType dtype = ir_dtype(g, t.scores);
   int batch_rank = ir_rank(g, t.classes);
-  Ref picked = ir_gather(g, t.scores, ir_unsqueeze(g, t.classes, batch_rank), batch_rank);
+  Ref picked = take_along_last(g, t.scores, t.classes);
   Ref losses = zero_unless(g, t.counted, ir_negate(g, ir_multiply(g, widen(g, picked), t.weights)));
   Ref total_weight = ir_reduce(g, IR_ADD, t.weights, ~0U);
   if (t.reduction == REDUCE_NONE && batch_rank) {
@@ -112,7 +111,7 @@ static Comparison comparison_of(Lowering *l, int first) {
   Ref x = widen(g, tensor(l, first, FLOATS));
   Ref target = widen(g, tensor(l, first + 1, FLOATS));
   if (l->op->variant == CROSS_ENTROPY) {
-    require(l, shape_equal(&graph_node(g, x)->shape, &graph_node(g, target)->shape));
+    require(l, ir_has_shape(g, x, ir_shape(g, target)));
     return cross_entropy(l, x, target, first + 2);
   }
   Ref error = ir_subtract(g, x, target);
@@ -122,7 +121,7 @@ static Comparison comparison_of(Lowering *l, int first) {
   }
   require_between(l, first + 3, FLT_MIN, FLT_MAX);
   Ref knee = operand(l, first + 3, ir_dtype(g, x));
-  Ref slopes = ir_minimum(g, ir_maximum(g, error, ir_negate(g, knee)), knee);
+  Ref slopes = clamped(g, error, ir_negate(g, knee), knee);
   Ref losses = ir_multiply(g, slopes, ir_subtract(g, error, times(g, slopes, 0.5)));
   return l->op->variant == HUBER
              ? (Comparison){losses, slopes, reduction}

@@ -194,7 +194,7 @@ Ref cast(Graph *g, Ref x, DType dtype) {
   // Here it is PyTorch that saturates, where XLA gives NaN.
   if (dtype == DTYPE_E4M3FN) {
     double largest = dtype_largest_finite(dtype);
-    x = ir_minimum(g, ir_maximum(g, x, ir_like(g, x, -largest)), ir_like(g, x, largest));
+    x = ir_minimum(g, at_least(g, x, -largest), ir_like(g, x, largest));
   }
   return ir_convert(g, x, dtype);
 }
@@ -213,9 +213,9 @@ static int32_t fault_code(const Lowering *l, FaultKind kind) {
 
 void fault_if(Lowering *l, Ref is_bad, FaultKind kind) {
   Graph *g = l->g;
-  Ref code = ir_number(g, DTYPE_I32, number_integer(fault_code(l, kind)));
+  Ref code = int32_number(g, fault_code(l, kind));
   Ref otherwise = l->fault ? l->fault : ir_like(g, code, 0);
-  l->fault = ir_select(g, ir_reduce(g, IR_OR, is_bad, ~0U), code, otherwise);
+  l->fault = ir_select(g, any_of(g, is_bad), code, otherwise);
 }
 
 Ref checked_indices(Lowering *l, int position, int64_t size, bool wraps, FaultKind kind) {
@@ -252,8 +252,8 @@ void result_into(Lowering *l, Ref value, int position) {
   Ref target = tensor(l, position, ANY_KIND);
   Result *written = add_result(l, RESULT_WRITTEN, value);
   written->argument = index_of(l->call, position);
-  require(l, written->dtype == ir_dtype(l->g, target) &&
-                 shape_equal(&written->shape, &graph_node(l->g, target)->shape));
+  require(l,
+          written->dtype == ir_dtype(l->g, target) && ir_has_shape(l->g, target, written->shape));
 }
 
 void result_strided(Lowering *l, Ref value, const int64_t *strides) {
@@ -276,7 +276,7 @@ void result(Lowering *l, Ref value) {
   result_strided(l, value, strides);
 }
 
-void decline_if(Lowering *l, Ref is_bad) { result(l, ir_reduce(l->g, IR_OR, is_bad, ~0U)); }
+void decline_if(Lowering *l, Ref is_bad) { result(l, any_of(l->g, is_bad)); }
 
 void result_image(Lowering *l, Ref value, bool channels_last) {
   const Shape *shape = &graph_node(l->g, value)->shape;
@@ -297,7 +297,7 @@ bool wants_result(Lowering *l, int position, int item) {
 void result_like(Lowering *l, Ref value, int position) {
   Ref model = tensor(l, position, ANY_KIND);
   Shape shape = ir_shape(l->g, value);
-  if (!require(l, shape_equal(&shape, &graph_node(l->g, model)->shape))) {
+  if (!require(l, ir_has_shape(l->g, model, shape))) {
     return;
   }
   int64_t strides[MAX_RANK];

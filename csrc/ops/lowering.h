@@ -4,7 +4,7 @@
 // goes to PyTorch's CPU kernel, which computes it or raises its own error.
 #pragma once
 
-#include "ir/builder.h"
+#include "ir/formulas.h"
 #include "ops/fragment.h"
 #include "ops/operator.h"
 

@@ -1,5 +1,5 @@
 // Operators that count, find or fill the true elements of a mask.
-#include "ops/pointwise.h"
+#include "ops/lowering.h"
 
 // For each element of a flat mask, how many true ones come before it.
 static Ref ranks_of(Graph *g, Ref mask) {
@@ -43,8 +43,7 @@ static void lower_masked_scatter(Lowering *l) {
   Ref ranks = ranks_of(g, mask);
   Ref available = ir_count(g, ir_dtype(g, ranks), source, ~0U);
   fault_if(l, ir_and(g, mask, ir_greater_equal(g, ranks, available)), FAULT_INDEX_AS_RUNTIME);
-  Ref taken = ir_gather(g, ir_resize(g, source, 0, MAX(ir_size(g, source, 0), 1)),
-                        ir_unsqueeze(g, ranks, 1), 0);
+  Ref taken = items_at(g, ir_resize(g, source, 0, MAX(ir_size(g, source, 0), 1)), ranks);
   result_into(l, ir_reshape(g, ir_select(g, mask, taken, ir_flatten(g, x)), ir_shape(g, x)), 0);
 }
 

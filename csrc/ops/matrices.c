@@ -3,10 +3,8 @@
 #include <float.h>
 #include <math.h>
 
-#include "ops/indexing.h"
-
 Shape batch_of(const Graph *g, Ref x, int64_t rows, int64_t columns) {
-  Shape shape = shape_select(&graph_node(g, x)->shape, ~matrix_axes(g, x));
+  Shape shape = ir_shape_along(g, x, ~matrix_axes(g, x));
   shape_append(&shape, rows);
   shape_append(&shape, columns);
   return shape;
@@ -58,8 +56,6 @@ Ref scaled_by(Graph *g, Ref x, Ref factor) {
              : real;
 }
 
-Ref squared_magnitude(Graph *g, Ref x) { return ir_real(g, ir_multiply(g, x, ir_conjugate(g, x))); }
-
 Ref phase_of(Graph *g, Ref x) {
   if (!dtype_is_complex(ir_dtype(g, x))) {
     return ir_select(g, is(g, x, IR_LESS, 0), ir_like(g, x, -1), ir_like(g, x, 1));
@@ -71,16 +67,14 @@ Ref phase_of(Graph *g, Ref x) {
 
 Ref scale_of(Graph *g, Ref x, AxisSet axes) {
   Ref largest = ir_reduce_keeping(g, IR_MAXIMUM, ir_abs(g, x), axes);
-  largest = ir_maximum(g, largest, ir_like(g, largest, 0));
+  largest = at_least(g, largest, 0);
   Ref exponent = ir_floor(g, times(g, ir_log(g, largest), 1 / log(2)));
   // The scale and its reciprocal must both be normal numbers.
   Ref limit = ir_like(g, largest, -(ir_dtype(g, largest) == DTYPE_F64 ? DBL_MIN_EXP : FLT_MIN_EXP));
   return ir_power(g, ir_like(g, largest, 2), clamped(g, exponent, ir_negate(g, limit), limit));
 }
 
-Ref unscaled(Graph *g, Ref x, Ref scale) {
-  return scaled_by(g, x, ir_divide(g, ir_like(g, scale, 1), scale));
-}
+Ref unscaled(Graph *g, Ref x, Ref scale) { return scaled_by(g, x, over(g, 1, scale)); }
 
 Ref length_along(Graph *g, Ref x, int axis) {
   Ref scale = scale_of(g, x, axis_set(axis));
@@ -98,9 +92,9 @@ Panels panels_begin(Graph *g, const Ref *state, int count) {
   Ref initial[MAX_LOOP_STATE];
   memcpy(initial, state, count * sizeof *state);
   initial[0] = resized(g, x, height(g, x), MAX(width(g, x), panel_count * PANEL_WIDTH));
-  Panels p = {.loop = ir_loop_begin(g, position_number(g, panel_count), initial, count)};
+  Panels p = {.loop = ir_loop_begin(g, int32_number(g, panel_count), initial, count)};
   p.first = times(g, p.loop.step, PANEL_WIDTH);
-  Ref remaining = ir_subtract(g, position_number(g, diagonal_size(g, x)), p.first);
+  Ref remaining = ir_subtract(g, int32_number(g, diagonal_size(g, x)), p.first);
   p.steps = ir_minimum(g, remaining, ir_like(g, remaining, PANEL_WIDTH));
   p.panel = ir_slice(g, p.loop.state[0], column_axis(g, x), p.first, PANEL_WIDTH, 1);
   return p;
@@ -130,18 +124,12 @@ Ref square_matrices(Lowering *l, int position) {
   return require(l, height(l->g, x) == width(l->g, x)) ? x : NO_NODE;
 }
 
-static Ref as_column(Graph *g, Ref vectors) {
-  return ir_unsqueeze(g, vectors, ir_rank(g, vectors));
-}
-
 Ref vectors_for(Lowering *l, int position, Ref x, DType dtype) {
   Graph *g = l->g;
   Ref column = as_column(g, tensor(l, position, ANY_KIND));
   Shape expected = batch_of(g, x, height(g, column), 1);
-  return require(l, ir_dtype(g, column) == dtype &&
-                        shape_equal(&expected, &graph_node(g, column)->shape))
-             ? column
-             : NO_NODE;
+  return require(l, ir_dtype(g, column) == dtype && ir_has_shape(g, column, expected)) ? column
+                                                                                       : NO_NODE;
 }
 
 bool holds_vectors(const Lowering *l, int a, int b) {
@@ -162,8 +150,7 @@ Ref in_common_batch(Graph *g, Ref x, Ref other) {
 }
 
 Ref as_plain_vectors(Graph *g, Ref column) {
-  return ir_reshape(g, column,
-                    shape_select(&graph_node(g, column)->shape, ~axis_set(column_axis(g, column))));
+  return ir_squeeze(g, column, axis_set(column_axis(g, column)));
 }
 
 static void dense_strides(const Shape *shape, Major major, int64_t *out_strides) {
@@ -196,7 +183,7 @@ void result_vectors(Lowering *l, Ref column) { result(l, as_plain_vectors(l->g, 
 
 void result_numbers(Lowering *l, Ref x) {
   Graph *g = l->g;
-  result(l, ir_reshape(g, x, shape_select(&graph_node(g, x)->shape, ~matrix_axes(g, x))));
+  result(l, ir_squeeze(g, x, matrix_axes(g, x)));
 }
 
 void result_unwanted(Lowering *l, DType dtype) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ir/loop.h"
-#include "ops/pointwise.h"
+#include "ops/lowering.h"
 
 static inline int row_axis(const Graph *g, Ref x) { return MAX(ir_rank(g, x) - 2, 0); }
 static inline int column_axis(const Graph *g, Ref x) { return row_axis(g, x) + 1; }
@@ -13,15 +13,8 @@ static inline int64_t width(const Graph *g, Ref x) { return ir_size(g, x, column
 static inline int64_t diagonal_size(const Graph *g, Ref x) {
   return MIN(height(g, x), width(g, x));
 }
-static inline bool has_no_elements(const Graph *g, Ref x) {
-  return shape_elements(&graph_node(g, x)->shape) == 0;
-}
 
-// Positions are int32.
-static inline Ref position_number(Graph *g, int64_t position) {
-  return ir_number(g, DTYPE_I32, number_integer(position));
-}
-// A column that counts from zero.
+// A column of int32 that counts from zero.
 static inline Ref counting(Graph *g, int64_t size) {
   return ir_iota(g, DTYPE_I32, (Shape){2, {size, 1}}, 0);
 }
@@ -36,7 +29,7 @@ static inline Ref where_row(Graph *g, Ref x, Opcode comparison) {
 static inline Ref lower_part(Graph *g, Ref x) { return zero_if(g, where_row(g, x, IR_LESS), x); }
 static inline Ref upper_part(Graph *g, Ref x) { return zero_if(g, where_row(g, x, IR_GREATER), x); }
 static inline Ref with_unit_diagonal(Graph *g, Ref x) {
-  return ir_select(g, where_row(g, x, IR_EQUAL), ir_like(g, x, 1), x);
+  return constant_if(g, where_row(g, x, IR_EQUAL), 1, x);
 }
 
 static inline Ref transposed(Graph *g, Ref x) {
@@ -58,7 +51,6 @@ static inline Ref along_rows(Graph *g, Opcode combiner, Ref x) {
 static inline Ref down_columns(Graph *g, Opcode combiner, Ref x) {
   return ir_reduce_keeping(g, combiner, x, axis_set(row_axis(g, x)));
 }
-static inline Ref any_of(Graph *g, Ref x) { return ir_reduce(g, IR_OR, x, ~0U); }
 
 // The batch of `x`, with matrices of another size.
 Shape batch_of(const Graph *g, Ref x, int64_t rows, int64_t columns);
@@ -79,7 +71,6 @@ Ref hermitian_from(Graph *g, Ref lower);
 
 // Multiplies by a real factor. Unlike a complex product, it makes no NaN of an infinite part.
 Ref scaled_by(Graph *g, Ref x, Ref factor);
-Ref squared_magnitude(Graph *g, Ref x);
 // x / |x|, or 1 for zero.
 Ref phase_of(Graph *g, Ref x);
 // A power of two near the largest magnitude along `axes`. Dividing by it is exact, and keeps

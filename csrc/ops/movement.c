@@ -1,5 +1,4 @@
 // Operators that fill, copy and join.
-#include "ops/pointwise.h"
 #include "ops/promotion.h"
 #include "ops/strides.h"
 
@@ -21,9 +20,9 @@ static void lower_zero(Lowering *l) {
 // The binding sizes the tensor, and passes (tensor, start, step).
 static void lower_arange(Lowering *l) {
   Graph *g = l->g;
-  Ref target = tensor(l, 0, NUMBERS);
+  Ref target = tensor(l, 0, ALL_NUMBERS);
   DType dtype = ir_dtype(g, target);
-  DType wide = dtype_is_float(dtype) ? compute_dtype(dtype) : DTYPE_I64;
+  DType wide = dtype_in(dtype, INEXACT) ? compute_dtype(dtype) : DTYPE_I64;
   Shape shape = ir_shape(g, target);
   Ref positions = ir_linear_index(g, ir_index_dtype(shape_elements(&shape)), shape);
   Ref steps = ir_multiply(g, ir_convert(g, positions, wide), operand(l, 2, wide));
@@ -135,8 +134,7 @@ static void lower_triangle(Lowering *l) {
   Ref diagonals = ir_subtract(g, ir_iota(g, DTYPE_I32, shape, shape.rank - 1),
                               ir_iota(g, DTYPE_I32, shape, shape.rank - 2));
   int64_t wanted = MAX(MIN(integer(l, 1), INT32_MAX), INT32_MIN);
-  Ref kept =
-      ir_binary(g, l->op->opcode, diagonals, ir_number(g, DTYPE_I32, number_integer(wanted)));
+  Ref kept = ir_binary(g, l->op->opcode, diagonals, int32_number(g, wanted));
   result(l, zero_unless(g, kept, x));
 }
 

@@ -1,6 +1,6 @@
 // Layer, batch and group normalisation, with their gradients. They differ in which axes give the
 // statistics, and along which the weight and the bias run.
-#include "ops/pointwise.h"
+#include "ops/lowering.h"
 #include "ops/reduction.h"
 #include "ops/strides.h"
 
@@ -208,7 +208,7 @@ static void lower_group_norm(Lowering *l) {
   Norm n = group_norm_of(l, INPUT, WEIGHT, SIZES);
   Moments m = moments_of(l->g, &n);
   Ref scale = scale_for(l, m.variance, EPSILON);
-  Shape by_group = shape_select(&graph_node(l->g, n.x)->shape, axes_below(2));
+  Shape by_group = ir_shape_along(l->g, n.x, axes_below(2));
   result_image(l, normalized(l, &n, m.mean, scale, WEIGHT),
                prefers_channels_last(argument(l, INPUT)));
   parameter_result(l, &n, m.mean, by_group);

@@ -8,27 +8,8 @@
 
 #define FLOAT_FUNCTION(names, ...) POINTWISE(names, 1, FLOATS, .promotion = TO_FLOAT, __VA_ARGS__)
 
-static inline Ref over(Graph *g, double numerator, Ref x) {
-  return ir_divide(g, ir_like(g, x, numerator), x);
-}
-static inline Ref constant_if(Graph *g, Ref condition, double value, Ref otherwise) {
-  return ir_select(g, condition, ir_like(g, otherwise, value), otherwise);
-}
-static inline Ref negate_if(Graph *g, Ref condition, Ref x) {
-  return ir_select(g, condition, ir_negate(g, x), x);
-}
-static inline Ref at_least(Graph *g, Ref x, double low) {
-  return ir_maximum(g, x, ir_like(g, x, low));
-}
 static inline Ref is_infinite(Graph *g, Ref x) { return is(g, ir_abs(g, x), IR_EQUAL, INFINITY); }
 static inline Ref is_whole(Graph *g, Ref x) { return ir_equal(g, x, ir_floor(g, x)); }
-static inline Ref all_of(Graph *g, Ref x) { return ir_reduce(g, IR_AND, x, ~0U); }
-static inline Ref zeros_like(Graph *g, Ref x) {
-  return ir_zeros(g, ir_dtype(g, x), ir_shape(g, x));
-}
-static inline Ref step_count(Graph *g, int steps) {
-  return ir_constant(g, DTYPE_I32, number_integer(steps));
-}
 
 // The argument's dtype if that is a float, and otherwise the default one.
 DType float_dtype_of(const Lowering *l, int position);

@@ -2,7 +2,7 @@
 // list here has one item, or none.
 #include <math.h>
 
-#include "ops/pointwise.h"
+#include "ops/lowering.h"
 
 enum { PARAMETERS, GRADIENTS };
 
@@ -183,7 +183,7 @@ static void lower_unscale(Lowering *l) {
   Graph *g = l->g;
   Step s = {l, compute_dtype(argument(l, only_item(l, SCALED))->dtype)};
   Ref x = state(&s, SCALED);
-  Ref is_finite = ir_reduce(g, IR_AND, is(g, ir_abs(g, x), IR_LESS, INFINITY), ~0U);
+  Ref is_finite = all_of(g, is(g, ir_abs(g, x), IR_LESS, INFINITY));
   Ref found = tensor(l, FOUND_INFINITY, FLOATS);
   store(&s, SCALED, ir_multiply(g, x, option(&s, INVERSE_SCALE)));
   result_into(l, ir_select(g, is_finite, found, ir_like(g, found, 1)), FOUND_INFINITY);

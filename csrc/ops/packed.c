@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "ops/attend.h"
-#include "ops/pointwise.h"
 
 typedef struct {
   Modifier modifier;
@@ -17,7 +16,7 @@ typedef struct {
 
 static Ref start_of(Graph *g, Ref starts, Ref sequences) {
   Ref last = plus(g, ir_count(g, DTYPE_I32, starts, axis_set(0)), -1);
-  return ir_gather(g, starts, ir_unsqueeze(g, ir_minimum(g, sequences, last), 1), 0);
+  return items_at(g, starts, ir_minimum(g, sequences, last));
 }
 
 // A sequence's last query lines up with its last key. Queries past all sequences see nothing.
@@ -73,11 +72,9 @@ static Ref as_batch(Lowering *l, int position) {
   return ir_unsqueeze(l->g, ir_move_axis(l->g, tensor(l, position, FLOATS), 1, 0), 0);
 }
 
-static Ref without_batch(Graph *g, Ref x) {
-  return ir_reshape(g, x, shape_select(&graph_node(g, x)->shape, ~axis_set(0)));
+static Ref as_packed(Graph *g, Ref x) {
+  return ir_move_axis(g, ir_squeeze(g, x, axis_set(0)), 0, 1);
 }
-
-static Ref as_packed(Graph *g, Ref x) { return ir_move_axis(g, without_batch(g, x), 0, 1); }
 
 // Where each run of arguments begins.
 typedef struct {
@@ -140,7 +137,7 @@ static void lower_packed(Lowering *l) {
   Attention a = attention_of(l, at, &packing);
   Attended attended = attend(&a);
   result_like_queries(l, as_packed(g, attended.output), QUERIES);
-  result(l, without_batch(g, attended_log_sum_exp(g, attended)));
+  result(l, ir_squeeze(g, attended_log_sum_exp(g, attended), axis_set(0)));
   // These serve dropout and debugging.
   for (int i = 0; i < 3; i++) {
     result(l, ir_zeros(g, DTYPE_I64, (Shape){1, {0}}));

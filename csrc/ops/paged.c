@@ -10,7 +10,6 @@
 
 #include "ir/loop.h"
 #include "ops/matmul.h"
-#include "ops/pointwise.h"
 
 enum { CACHE, LENGTHS, PAGES, STARTS, TOKENS };
 enum { KEYS = TOKENS, VALUES };
@@ -38,20 +37,7 @@ typedef struct {
   Ref first_key, end_key;
 } Tile;
 
-static Ref number(Graph *g, int64_t value) {
-  return ir_constant(g, DTYPE_I32, number_integer(value));
-}
-
 static Ref counting(Graph *g, int64_t size) { return ir_iota(g, DTYPE_I32, (Shape){1, {size}}, 0); }
-
-static Ref item(Graph *g, Ref x, Ref position) {
-  Shape rest = shape_select(&graph_node(g, x)->shape, ~axis_set(0));
-  return ir_reshape(g, ir_slice(g, x, 0, position, 1, 1), rest);
-}
-
-static Ref items(Graph *g, Ref x, Ref positions) {
-  return ir_gather(g, x, ir_unsqueeze(g, positions, 1), 0);
-}
 
 static Ref pairs(Graph *g, Ref first, Ref second, int axis) {
   Ref parts[] = {ir_unsqueeze(g, first, axis), ir_unsqueeze(g, second, axis)};
@@ -59,7 +45,7 @@ static Ref pairs(Graph *g, Ref first, Ref second, int axis) {
 }
 
 static Ref divide_up(Graph *g, Ref x, int64_t divisor) {
-  return ir_divide(g, ir_add(g, x, number(g, divisor - 1)), number(g, divisor));
+  return ir_divide(g, ir_add(g, x, int32_constant(g, divisor - 1)), int32_constant(g, divisor));
 }
 
 // How many of the ascending `ends` each of `positions` has reached.
@@ -78,8 +64,9 @@ static Ref with_bits_as(Graph *g, Ref x, DType dtype) {
 // [keys, key heads, 2, width]. A slice is read in place, where a gather would be copied.
 static Ref read_pages(const Batch *b, Ref table, Ref first, int64_t count) {
   Graph *g = b->l->g;
-  Ref read = count == 1 ? item(g, b->cache, item(g, table, first))
-                        : items(g, b->cache, items(g, table, ir_add(g, first, counting(g, count))));
+  Ref read = count == 1
+                 ? item_at(g, b->cache, item_at(g, table, first))
+                 : items_at(g, b->cache, items_at(g, table, ir_add(g, first, counting(g, count))));
   Shape cache = ir_shape(g, b->cache);
   return ir_reshape(g, with_bits_as(g, read, ir_dtype(g, b->tokens)),
                     (Shape){4, {count * cache.sizes[1], cache.sizes[2] / 2, 2, cache.sizes[3]}});
@@ -99,7 +86,7 @@ static Ref sum_along(Graph *g, Ref x, int axis) {
 
 // The keys or the values of what read_pages gave.
 static Ref half_of(Graph *g, Ref both, int half) {
-  return item(g, ir_move_axis(g, both, 2, 0), number(g, half));
+  return item_at(g, ir_move_axis(g, both, 2, 0), int32_constant(g, half));
 }
 
 // [heads, rows, width] times the keys.
@@ -138,7 +125,7 @@ static Ref scores_of(Lowering *l, Ref queries, Ref both, Ref distance) {
   }
   Ref visible = is(g, distance, IR_GREATER_EQUAL, 0);
   if (is_given(l, WINDOW)) {
-    visible = ir_and(g, visible, ir_less(g, distance, number(g, integer(l, WINDOW))));
+    visible = ir_and(g, visible, ir_less(g, distance, int32_constant(g, integer(l, WINDOW))));
   }
   return ir_select(g, visible, scores, ir_like(g, scores, -INFINITY));
 }
@@ -150,13 +137,13 @@ static Ref attend(const Batch *b, const Tile *t, int64_t keys_a_step) {
   Graph *g = b->l->g;
   int64_t page_size = ir_size(g, b->cache, 1);
   int64_t page_count = MAX(MIN(keys_a_step / page_size, ir_size(g, b->pages, 1)), 1);
-  Ref first_page = ir_divide(g, t->first_key, number(g, page_size));
+  Ref first_page = ir_divide(g, t->first_key, int32_constant(g, page_size));
   Ref pages_left = ir_subtract(g, divide_up(g, t->end_key, page_size), first_page);
   Shape shape = ir_shape(g, t->queries);
   Ref zeros = ir_zeros(g, DTYPE_F32, (Shape){3, {shape.sizes[HEAD], shape.sizes[ROW], 1}});
   Ref initial[] = {plus(g, zeros, -FLT_MAX), zeros, ir_zeros(g, DTYPE_F32, shape), t->queries,
                    t->positions};
-  Ref table = item(g, b->pages, t->sequence);
+  Ref table = item_at(g, b->pages, t->sequence);
   Loop loop = ir_loop_begin(g, divide_up(g, pages_left, page_count), initial, STATE_COUNT);
 
   Ref page = ir_add(g, first_page, times(g, loop.step, (double)page_count));
@@ -190,17 +177,17 @@ static Tile tile_from(const Batch *b, Ref is_chosen, Ref next, int64_t size) {
   Graph *g = b->l->g;
   int64_t sequences = ir_size(g, b->ends, 0);
   Ref candidates = ir_select(g, ir_and(g, is_chosen, ir_less(g, next, b->ends)),
-                             counting(g, sequences), number(g, sequences - 1));
+                             counting(g, sequences), int32_constant(g, sequences - 1));
   Tile t = {.sequence = ir_reduce(g, IR_MINIMUM, candidates, axis_set(0))};
-  Ref length = item(g, b->lengths, t.sequence);
-  Ref end = item(g, b->ends, t.sequence);
-  t.first_token = ir_maximum(g, item(g, b->starts, t.sequence), next);
-  t.end_token = ir_minimum(g, ir_add(g, t.first_token, number(g, size)), end);
+  Ref length = item_at(g, b->lengths, t.sequence);
+  Ref end = item_at(g, b->ends, t.sequence);
+  t.first_token = ir_maximum(g, item_at(g, b->starts, t.sequence), next);
+  t.end_token = ir_minimum(g, ir_add(g, t.first_token, int32_constant(g, size)), end);
   Ref position = ir_subtract(g, length, ir_subtract(g, end, t.first_token));
-  t.end_key = ir_minimum(g, ir_add(g, position, number(g, size)), length);
-  t.first_key = number(g, 0);
+  t.end_key = ir_minimum(g, ir_add(g, position, int32_constant(g, size)), length);
+  t.first_key = int32_constant(g, 0);
   if (is_given(b->l, WINDOW)) {
-    Ref earliest = ir_subtract(g, position, number(g, integer(b->l, WINDOW) - 1));
+    Ref earliest = ir_subtract(g, position, int32_constant(g, integer(b->l, WINDOW) - 1));
     t.first_key = ir_maximum(g, t.first_key, earliest);
   }
   Shape q = ir_shape(g, b->tokens);
@@ -218,7 +205,7 @@ static Ref attend_by_tiles(const Batch *b, Ref is_chosen, int64_t size, int64_t 
   Graph *g = b->l->g;
   enum { OUTPUT, NEXT_TOKEN, STATE_COUNT };
   Ref last_end = ir_reduce(g, IR_MAXIMUM, zero_unless(g, is_chosen, b->ends), axis_set(0));
-  Loop loop = ir_loop_begin(g, last_end, (Ref[]){output, number(g, 0)}, STATE_COUNT);
+  Loop loop = ir_loop_begin(g, last_end, (Ref[]){output, int32_constant(g, 0)}, STATE_COUNT);
   Tile t = tile_from(b, is_chosen, loop.state[NEXT_TOKEN], size);
   Ref mixed = zero_unless(g, ir_less(g, t.positions, t.end_key), attend(b, &t, keys));
   Shape q = ir_shape(g, b->tokens);
@@ -257,7 +244,7 @@ static Ref checked_counts(const Batch *b) {
 static Ref exact(Lowering *l, int position, int rank, DType dtype) {
   require(l, argument(l, position)->count == rank && argument(l, position)->dtype == dtype);
   Ref x = tensor(l, position, REALS);
-  require(l, shape_elements(&graph_node(l->g, x)->shape) > 0);
+  require(l, ir_elements(l->g, x) > 0);
   return ir_unpadded(l->g, x, axes_below(rank));
 }
 
@@ -278,7 +265,7 @@ static Batch batch_in(Lowering *l) {
                      ir_size(g, bounds, 0) == sequences + 1 &&
                      ir_size(g, b.pages, 1) * cache.sizes[1] <= LONGEST)) {
     b.starts = ir_resize(g, bounds, 0, sequences);
-    b.ends = ir_slice(g, bounds, 0, number(g, 1), sequences, 1);
+    b.ends = ir_slice(g, bounds, 0, int32_constant(g, 1), sequences, 1);
     b.counts = checked_counts(&b);
   }
   return b;
@@ -289,18 +276,18 @@ static void lower_store(Lowering *l) {
   Batch b = batch_in(l);
   Ref values = exact(l, VALUES, 3, ir_dtype(g, b.tokens));
   Shape stored = ir_shape(g, b.tokens);
-  if (!require(l, shape_equal(&stored, &graph_node(g, values)->shape) &&
-                      2 * stored.sizes[1] == ir_size(g, b.cache, 2))) {
+  if (!require(l,
+               ir_has_shape(g, values, stored) && 2 * stored.sizes[1] == ir_size(g, b.cache, 2))) {
     return;
   }
   stored.sizes[1] *= 2;
-  Ref page_size = number(g, ir_size(g, b.cache, 1));
+  Ref page_size = int32_constant(g, ir_size(g, b.cache, 1));
   Ref tokens = counting(g, stored.sizes[0]);
   Ref sequences = ends_passed(g, b.ends, tokens);
-  Ref positions = ir_add(g, tokens, items(g, ir_subtract(g, b.lengths, b.ends), sequences));
+  Ref positions = ir_add(g, tokens, items_at(g, ir_subtract(g, b.lengths, b.ends), sequences));
   Ref pages = ir_gather(g, b.pages, pairs(g, sequences, ir_divide(g, positions, page_size), 1), 0);
   Ref is_padding = is(g, sequences, IR_EQUAL, (double)ir_size(g, b.ends, 0));
-  Ref places = pairs(g, ir_select(g, is_padding, number(g, -1), pages),
+  Ref places = pairs(g, ir_select(g, is_padding, int32_constant(g, -1), pages),
                      ir_remainder(g, positions, page_size), 1);
   Ref both =
       with_bits_as(g, ir_reshape(g, pairs(g, b.tokens, values, 2), stored), ir_dtype(g, b.cache));

@@ -46,7 +46,7 @@ FORMULA(orthogonal_polynomial) {
   Ref has_degree = ir_and(g, is(g, x[1], IR_GREATER, -1), is(g, x[1], IR_LESS, 0x1p63));
   Ref degree = zero_unless(g, has_degree, ir_floor(g, x[1]));
   Ref initial[] = {one_plus(g, zeros_like(g, point)), line_at(g, r->first, point)};
-  Loop loop = ir_loop_begin(g, step_count(g, MAX_DEGREE - 1), initial, 2);
+  Loop loop = ir_loop_begin(g, int32_constant(g, MAX_DEGREE - 1), initial, 2);
   Ref previous = loop.state[0];
   Ref current = loop.state[1];
   Ref k = one_plus(g, ir_convert(g, loop.step, ir_dtype(g, point)));

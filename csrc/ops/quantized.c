@@ -2,7 +2,6 @@
 // their way into a product.
 #include "ir/loop.h"
 #include "ops/matmul.h"
-#include "ops/pointwise.h"
 
 static bool is_matrix(const Lowering *l, int position, DType dtype) {
   return is_tensor(l, position) && argument(l, position)->count == 2 &&
@@ -78,7 +77,7 @@ static void multiply_scaled(Lowering *l, ScaledProduct p) {
 }
 
 static bool has_one_element(Lowering *l, int position) {
-  return shape_elements(&graph_node(l->g, tensor(l, position, FLOATS))->shape) == 1;
+  return ir_elements(l->g, tensor(l, position, FLOATS)) == 1;
 }
 
 static void lower_scaled_product(Lowering *l) {
@@ -150,11 +149,6 @@ static Ref centered(Graph *g, Ref words, Ref place) {
   return ir_convert(g, ir_subtract(g, bits, ir_like(g, bits, 8)), DTYPE_F32);
 }
 
-// XLA would compute `x` anew for each element that reads it, but it never repeats a division.
-static Ref computed_once(Graph *g, Ref x) {
-  return ir_divide(g, x, ir_number(g, ir_dtype(g, x), number_integer(1)));
-}
-
 // One row needs no matrix of floats: each word's share of the sum is found where the word lies.
 static Ref multiply_vector(Graph *g, const Int4Product *p) {
   Shape by_run = ir_shape(g, p->scale);
@@ -220,9 +214,7 @@ static void lower_int4_product(Lowering *l) {
     return;
   }
   Shape by_group = {3, {inputs / group_size, outputs, 2}};
-  if (!demand(l,
-              ir_dtype(g, pairs) == ir_dtype(g, x) &&
-                  shape_equal(&by_group, &graph_node(g, pairs)->shape),
+  if (!demand(l, ir_dtype(g, pairs) == ir_dtype(g, x) && ir_has_shape(g, pairs, by_group),
               "scales and zeros of the input's dtype, as [groups, outputs, 2]")) {
     return;
   }

@@ -9,19 +9,15 @@ typedef struct {
   Ref low, high;
 } Words;
 
-static Ref shifted(Graph *g, Opcode direction, Ref x, int bits) {
-  return ir_binary(g, direction, x, ir_like(g, x, bits));
-}
-
 static Words words_of(Graph *g, Ref x) {
   Ref low = ir_convert(g, x, DTYPE_U32);
   bool is_wide = dtype_bytes(ir_dtype(g, x)) == 8;
-  return (Words){low, is_wide ? ir_convert(g, shifted(g, IR_SHIFT_RIGHT, x, 32), DTYPE_U32)
+  return (Words){low, is_wide ? ir_convert(g, with_constant(g, x, IR_SHIFT_RIGHT, 32), DTYPE_U32)
                               : ir_like(g, low, 0)};
 }
 
 static Ref joined(Graph *g, Words words) {
-  Ref high = shifted(g, IR_SHIFT_LEFT, ir_convert(g, words.high, DTYPE_U64), 32);
+  Ref high = with_constant(g, ir_convert(g, words.high, DTYPE_U64), IR_SHIFT_LEFT, 32);
   return ir_or(g, high, ir_convert(g, words.low, DTYPE_U64));
 }
 
@@ -33,7 +29,7 @@ Source source_of(Lowering *l, Shape shape, DType dtype) {
 // Branches count in the key's high word and successors in its low one, so they never meet.
 Source source_branch(Source source, Ref number) {
   Graph *g = source.g;
-  Ref step = shifted(g, IR_SHIFT_LEFT, one_plus(g, ir_convert(g, number, DTYPE_U64)), 32);
+  Ref step = with_constant(g, one_plus(g, ir_convert(g, number, DTYPE_U64)), IR_SHIFT_LEFT, 32);
   source.key = ir_add(g, source.key, step);
   return source;
 }
@@ -64,11 +60,21 @@ static Words random_words(Source source) {
     }
     int bits = rotations[round % COUNT_OF(rotations)];
     x.low = ir_add(g, x.low, x.high);
-    Ref rotated = ir_or(g, shifted(g, IR_SHIFT_LEFT, x.high, bits),
-                        shifted(g, IR_SHIFT_RIGHT, x.high, 32 - bits));
+    Ref rotated = ir_or(g, with_constant(g, x.high, IR_SHIFT_LEFT, bits),
+                        with_constant(g, x.high, IR_SHIFT_RIGHT, 32 - bits));
     x.high = ir_xor(g, x.low, rotated);
   }
 }
+
+static Ref folded(Graph *g, Ref x, int bits) {
+  return ir_xor(g, x, with_constant(g, x, IR_SHIFT_RIGHT, bits));
+}
+
+Ref high_bits_scrambled(Graph *g, Ref x) {
+  return times(g, folded(g, times(g, folded(g, x, 16), 0x85ebca6b), 13), 0xc2b2ae35);
+}
+
+Ref scrambled(Graph *g, Ref x) { return folded(g, high_bits_scrambled(g, x), 16); }
 
 int significant_bits(DType dtype) {
   switch (dtype) {
@@ -87,7 +93,7 @@ Ref unit_uniform(Source source, DType dtype) {
   Graph *g = source.g;
   Ref bits = dtype == DTYPE_F64 ? random_bits(source) : random_word(source);
   int kept = significant_bits(dtype);
-  bits = shifted(g, IR_SHIFT_RIGHT, bits, 8 * dtype_bytes(ir_dtype(g, bits)) - kept);
+  bits = with_constant(g, bits, IR_SHIFT_RIGHT, 8 * dtype_bytes(ir_dtype(g, bits)) - kept);
   return times(g, ir_convert(g, bits, source.wide), ldexp(1, -kept));
 }
 

@@ -17,6 +17,11 @@ Source source_of(Lowering *l, Shape shape, DType dtype);
 Source source_branch(Source source, Ref number);
 Source source_next(Source source);
 
+// MurmurHash3's finalizer on 32-bit integers, without the last step, which mixes only the low bits.
+Ref high_bits_scrambled(Graph *g, Ref x);
+// With it.
+Ref scrambled(Graph *g, Ref x);
+
 // Of a float type's significand.
 int significant_bits(DType dtype);
 

@@ -1,8 +1,7 @@
 // The element at one rank of a sorted axis: the k-th smallest, the median and the mode.
 #include <math.h>
 
-#include "ops/indexing.h"
-#include "ops/pointwise.h"
+#include "ops/lowering.h"
 #include "ops/reduction.h"
 #include "ops/sorting.h"
 
@@ -54,7 +53,7 @@ static void lower_kth(Lowering *l) {
 static void lower_median(Lowering *l) {
   Graph *g = l->g;
   Ref input = tensor(l, 0, NUMBERS);
-  if (!is_given(l, 1) && !shape_elements(&graph_node(g, input)->shape)) {
+  if (!is_given(l, 1) && !ir_elements(g, input)) {
     result(l, cast(g, ir_constant(g, DTYPE_F32, number_real(NAN)), ir_dtype(g, input)));
     return;
   }

@@ -7,7 +7,7 @@
 
 static Ref piece(Graph *g, Ref x, int index, int count) {
   Ref split = ir_reshape(g, x, (Shape){3, {ir_size(g, x, 0), count, ir_size(g, x, 1) / count}});
-  Ref picked = ir_slice(g, split, 1, ir_constant(g, DTYPE_I32, number_integer(index)), 1, 1);
+  Ref picked = ir_slice(g, split, 1, int32_constant(g, index), 1, 1);
   return ir_reshape(g, picked, (Shape){2, {ir_size(g, split, 0), ir_size(g, split, 2)}});
 }
 
@@ -203,7 +203,7 @@ static Ref layer_step(Graph *g, LayerKind kind, Ref input, Ref recalled, Ref *hi
     *cell = step.cell;
     return ir_concatenate(g, (Ref[]){sums, step.old_cell, old_state}, 3, 1);
   }
-  *hidden = kind == TANH_LAYER ? ir_tanh(g, sums) : ir_maximum(g, sums, ir_like(g, sums, 0));
+  *hidden = kind == TANH_LAYER ? ir_tanh(g, sums) : at_least(g, sums, 0);
   return ir_concatenate(g, (Ref[]){*hidden, old_state}, PLAIN_SAVED, 1);
 }
 
@@ -228,11 +228,6 @@ static StepGradients layer_step_backward(Graph *g, LayerKind kind, Ref saved, Re
 static Ref time_of(Graph *g, const Loop *loop, bool is_reversed) {
   Ref last = ir_subtract(g, loop->steps, ir_like(g, loop->steps, 1));
   return is_reversed ? ir_subtract(g, last, loop->step) : loop->step;
-}
-
-static Ref row_at(Graph *g, Ref series, Ref time) {
-  Shape row = shape_select(&graph_node(g, series)->shape, ~axis_set(0));
-  return ir_reshape(g, ir_slice(g, series, 0, time, 1, 1), row);
 }
 
 static Ref with_row(Graph *g, Ref series, Ref time, Ref row) {
@@ -268,7 +263,7 @@ static void lower_layer(Lowering *l) {
   Ref hidden = state[HIDDEN];
   Ref cell = state[CELL];
   Ref recalled = ir_add(g, contract(l, hidden, 1, weight, 1, 0), bias);
-  Ref saved = layer_step(g, kind, row_at(g, inputs, time), recalled, &hidden, &cell);
+  Ref saved = layer_step(g, kind, item_at(g, inputs, time), recalled, &hidden, &cell);
   Ref next[] = {hidden, cell, with_row(g, state[OUTPUTS], time, hidden),
                 with_row(g, state[SAVED], time, saved)};
   ir_loop_end(g, &loop, next, NO_NODE);
@@ -304,8 +299,8 @@ static void lower_layer_backward(Lowering *l) {
   const Ref *state = loop.state;
   Ref time = time_of(g, &loop, !integer(l, IS_REVERSED));
   Ref by_cell = state[BY_CELL];
-  Ref incoming = ir_add(g, state[BY_STATE], row_at(g, by_output, time));
-  StepGradients by = layer_step_backward(g, kind, row_at(g, workspace, time), incoming, &by_cell);
+  Ref incoming = ir_add(g, state[BY_STATE], item_at(g, by_output, time));
+  StepGradients by = layer_step_backward(g, kind, item_at(g, workspace, time), incoming, &by_cell);
   Ref by_state = contract(l, by.by_hidden, 1, weight, 0, 0);
   Ref next[] = {by.by_state ? ir_add(g, by_state, by.by_state) : by_state, by_cell,
                 with_row(g, state[BY_INPUTS], time, by.by_input),

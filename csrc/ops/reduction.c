@@ -52,7 +52,7 @@ static void reduced_result(Lowering *l, const Reduction *r, Ref kept, DType dtyp
 }
 
 static void require_elements(Lowering *l, const Reduction *r) {
-  Shape reduced = shape_select(&graph_node(l->g, r->x)->shape, r->axes);
+  Shape reduced = ir_shape_along(l->g, r->x, r->axes);
   require(l, shape_elements(&reduced) > 0);
 }
 
@@ -113,10 +113,6 @@ static void lower_truth(Lowering *l) {
   reduced_result(l, &r, truth, ir_dtype(l->g, r.x) == DTYPE_U8 ? DTYPE_U8 : DTYPE_BOOL);
 }
 
-static Ref squared_magnitude(Graph *g, Ref x) {
-  return ir_real(g, ir_multiply(g, x, ir_conjugate(g, x)));
-}
-
 // The row's opcode is applied to the variance.
 static void lower_variance(Lowering *l) {
   Graph *g = l->g;
@@ -127,7 +123,7 @@ static void lower_variance(Lowering *l) {
   DType wide = ir_dtype(g, squares);
   Ref correction = is_given(l, 2) ? operand(l, 2, wide) : ir_like(g, squares, 1);
   Ref degrees = ir_subtract(g, ir_count(g, wide, x, r.axes), correction);
-  Ref variance = ir_divide(g, squares, ir_maximum(g, degrees, ir_like(g, degrees, 0)));
+  Ref variance = ir_divide(g, squares, at_least(g, degrees, 0));
   reduced_result(l, &r, l->op->opcode ? ir_unary(g, l->op->opcode, variance) : variance,
                  dtype_of_parts(ir_dtype(g, r.x)));
   if (l->op->variant == WITH_MEAN) {
@@ -163,7 +159,7 @@ static void lower_vector_norm(Lowering *l) {
   DType dtype = dtype_or(l, 4, own);
   require(l, dtype == own ||
                  (dtype_kind(dtype) == dtype_kind(own) && dtype_bytes(dtype) > dtype_bytes(own)));
-  Shape reduced = shape_select(&graph_node(l->g, r.x)->shape, r.axes);
+  Shape reduced = ir_shape_along(l->g, r.x, r.axes);
   if (!shape_elements(&reduced)) {
     require_between(l, 1, 0, DBL_MAX);
   }

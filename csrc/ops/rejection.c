@@ -22,7 +22,7 @@ typedef struct {
 static Attempts attempts_begin(Source source, Ref fallback, Ref is_random) {
   Graph *g = source.g;
   Ref initial = constant_if(g, is_random, PENDING, fallback);
-  Loop loop = ir_loop_begin(g, step_count(g, MAX_ATTEMPTS), &initial, 1);
+  Loop loop = ir_loop_begin(g, int32_constant(g, MAX_ATTEMPTS), &initial, 1);
   return (Attempts){loop, fallback, source_branch(source, loop.step)};
 }
 

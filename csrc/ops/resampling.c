@@ -1,6 +1,5 @@
 // Pooling, interpolation and mirrored padding, and their gradients. A row's `operands` is its
 // number of spatial axes, and its `variant` a Method.
-#include "ops/pointwise.h"
 #include "ops/strides.h"
 #include "ops/taps.h"
 
@@ -45,6 +44,14 @@ static int first_spatial_axis(Lowering *l, const Shape *shape) {
              : 0;
 }
 
+// In three dimensions, the CPU's averages and adaptive pools keep to the usual format.
+static void result_in_format_of(Lowering *l, Ref value, int position) {
+  const Argument *model = argument(l, position);
+  bool is_plain = l->op->operands == 3 && (l->op->variant == AVERAGE || l->op->variant == ADAPTIVE);
+  result_image(l, value,
+               !is_plain && model->count == l->op->operands + 2 && prefers_channels_last(model));
+}
+
 static Taps forward_taps(Lowering *l, Ref x, int first, int spatial_axis) {
   Extent extent = {spatial_axis, ir_size(l->g, x, first + spatial_axis), 0, 1, ir_dtype(l->g, x)};
   if (l->op->variant == ADAPTIVE || interpolates(l)) {
@@ -70,8 +77,7 @@ static void lower_resampling(Lowering *l) {
     Taps taps = forward_taps(l, x, first, i);
     x = taps_apply(g, &taps, x, first + i);
   }
-  result_image(l, cast(g, x, ir_dtype(g, input)),
-               first == 2 && prefers_channels_last(argument(l, 0)));
+  result_in_format_of(l, cast(g, x, ir_dtype(g, input)), 0);
 }
 
 // An interpolation's gradient is told the input's sizes, and the others get the input.
@@ -85,9 +91,8 @@ static void lower_resampling_backward(Lowering *l) {
     Taps taps = rules[l->op->variant](l, &extent);
     x = taps_spread(g, &taps, x, first + i, extent.inputs);
   }
-  require(l, shape_equal(&graph_node(g, x)->shape, &input));
-  result_image(l, cast(g, x, argument(l, 0)->dtype),
-               first == 2 && prefers_channels_last(argument(l, !interpolates(l))));
+  require(l, ir_has_shape(g, x, input));
+  result_in_format_of(l, cast(g, x, argument(l, 0)->dtype), !interpolates(l));
 }
 
 // Each element carries its flat position in the image along, so the last axis is pooled first.
@@ -115,9 +120,8 @@ static void lower_max_pool(Lowering *l) {
     x = ir_move_axis(g, ir_reduce(g, IR_MAXIMUM, largest, axis_set(1)), 0, first + i);
     positions = ir_move_axis(g, ir_reduce(g, IR_MINIMUM, places, axis_set(1)), 0, first + i);
   }
-  bool channels_last = first == 2 && prefers_channels_last(argument(l, 0));
-  result_image(l, x, channels_last);
-  result_image(l, ir_convert(g, positions, DTYPE_I64), channels_last);
+  result_in_format_of(l, x, 0);
+  result_in_format_of(l, ir_convert(g, positions, DTYPE_I64), 0);
 }
 
 static void lower_max_pool_backward(Lowering *l) {
@@ -132,8 +136,7 @@ static void lower_max_pool_backward(Lowering *l) {
                              ir_index_dtype(shape_elements(&image)));
   Ref gradient = ir_scatter(g, IR_ADD, ir_zeros(g, ir_dtype(g, incoming), flat),
                             ir_unsqueeze(g, positions, input.rank), incoming, first);
-  result_image(l, cast(g, ir_reshape(g, gradient, input), argument(l, 0)->dtype),
-               first == 2 && prefers_channels_last(argument(l, 1)));
+  result_in_format_of(l, cast(g, ir_reshape(g, gradient, input), argument(l, 0)->dtype), 1);
 }
 
 // An interpolation's scales are divided on the host, in double precision, as the CPU's are.

@@ -3,7 +3,7 @@
 #include <float.h>
 
 #include "ir/loop.h"
-#include "ops/pointwise.h"
+#include "ops/random_bits.h"
 #include "ops/reduction.h"
 
 enum { LOGITS, TEMPERATURES, TOP_K, TOP_P, MIN_P, SEEDS, RENORMALIZES };
@@ -17,7 +17,7 @@ static Ref column(Lowering *l, int position, DType dtype) {
 }
 
 static Ref steps_if_any(Graph *g, Ref is_wanted, int steps) {
-  return times(g, ir_convert(g, ir_reduce(g, IR_OR, is_wanted, ~0U), DTYPE_I32), steps);
+  return times(g, ir_convert(g, any_of(g, is_wanted), DTYPE_I32), steps);
 }
 
 // As a product, which XLA's CPU backend sums several times faster than a reduction.
@@ -61,16 +61,6 @@ static Ref filtered_weights(Lowering *l, Ref logits, Ref temperatures, Ref is_ra
   Ref mass = ir_multiply(g, top_p, row_totals(g, integer(l, RENORMALIZES) ? weights : all));
   last = least_key(g, keys, weights, mass, ir_and(g, is_random, is(g, top_p, IR_LESS, 1)));
   return zero_if(g, ir_greater(g, keys, last), weights);
-}
-
-static Ref folded(Graph *g, Ref x, int bits) {
-  return ir_xor(g, x, ir_shift_right(g, x, ir_like(g, x, bits)));
-}
-
-// MurmurHash3's finalizer.
-static Ref scrambled(Graph *g, Ref x) {
-  x = times(g, folded(g, x, 16), (int32_t)0x85ebca6b);
-  return folded(g, times(g, folded(g, x, 13), (int32_t)0xc2b2ae35), 16);
 }
 
 // Each token waits for an exponential time, over its weight, and the first to arrive is drawn. A

@@ -1,5 +1,5 @@
 // Softmax and its logarithm, with their gradients.
-#include "ops/pointwise.h"
+#include "ops/lowering.h"
 #include "ops/reduction.h"
 
 static Ref less_its_maximum(Graph *g, Ref x, AxisSet axes) {

@@ -3,8 +3,6 @@
 
 #include <math.h>
 
-#include "ops/indexing.h"
-#include "ops/pointwise.h"
 #include "ops/promotion.h"
 
 // One NaN and one zero, since the device orders floats by their bits.
@@ -90,8 +88,8 @@ static void lower_search(Lowering *l) {
   if (is_given(l, SORTER)) {
     int64_t size = ir_size(g, sorted, ir_rank(g, sorted) - 1);
     Ref order = checked_indices(l, SORTER, size, false, FAULT_INDEX_AS_RUNTIME);
-    require(l, argument(l, SORTER)->dtype == DTYPE_I64 &&
-                   shape_equal(&graph_node(g, order)->shape, &graph_node(g, sorted)->shape));
+    require(l,
+            argument(l, SORTER)->dtype == DTYPE_I64 && ir_has_shape(g, order, ir_shape(g, sorted)));
     sorted = take_along_last(g, sorted, order);
   }
   Ref values = operand(l, !l->op->variant, dtype);

@@ -145,7 +145,7 @@ FORMULA(normal_quantile) {
   Ref depth = ir_negate(g, ir_log(g, tail));
   Ref guess =
       ir_sqrt(g, ir_subtract(g, depth, times(g, ir_log(g, times(g, depth, 4 * M_PI)), 0.5)));
-  Loop loop = ir_loop_begin(g, step_count(g, is_double(g, tail) ? 4 : 2), &guess, 1);
+  Loop loop = ir_loop_begin(g, int32_constant(g, is_double(g, tail) ? 4 : 2), &guess, 1);
   Ref t = loop.state[0];
   Ref scaled = scaled_erfc(g, t);
   Ref miss = ir_add(g, log_normal_tail(g, t, scaled), depth);

@@ -2,11 +2,7 @@
 
 #include <math.h>
 
-#include "ops/pointwise.h"
-
-static Ref number(Graph *g, int64_t value) {
-  return ir_number(g, DTYPE_I32, number_integer(value));
-}
+#include "ops/numerics.h"
 
 static Shape grid(Lowering *l, const Extent *extent, int64_t outputs, int64_t taps) {
   require(l, outputs > 0 && extent->inputs > 0 && extent->inputs < INT32_MAX / MAX(outputs, 1) / 2);
@@ -17,12 +13,12 @@ static Ref outputs_of(Graph *g, Shape shape) { return ir_iota(g, DTYPE_I32, shap
 static Ref taps_of(Graph *g, Shape shape) { return ir_iota(g, DTYPE_I32, shape, 1); }
 
 static Ref within(Graph *g, Ref positions, int64_t inputs) {
-  return clamped(g, positions, ir_like(g, positions, 0), number(g, inputs - 1));
+  return clamped(g, positions, ir_like(g, positions, 0), int32_number(g, inputs - 1));
 }
 
 static Ref reciprocal_count(Graph *g, Ref counted, DType dtype) {
   Ref count = ir_reduce_keeping(g, IR_ADD, ir_convert(g, counted, dtype), axis_set(1));
-  return ir_expand(g, ir_divide(g, ir_like(g, count, 1), count), ir_shape(g, counted));
+  return ir_expand(g, over(g, 1, count), ir_shape(g, counted));
 }
 
 enum { KERNEL, STRIDE, MARGIN };
@@ -41,11 +37,11 @@ static Taps window_taps(Lowering *l, const Extent *extent, int64_t dilation, boo
   int64_t outputs = (room + (rounds_up ? stride - 1 : 0)) / stride + 1;
   outputs -= rounds_up && (outputs - 1) * stride >= extent->inputs + margin;
   Shape shape = grid(l, extent, outputs, MIN(size, extent->inputs + 2 * margin));
-  Ref starts =
-      ir_subtract(g, ir_multiply(g, outputs_of(g, shape), number(g, stride)), number(g, margin));
-  Ref positions = ir_add(g, starts, ir_multiply(g, taps_of(g, shape), number(g, dilation)));
+  Ref starts = ir_subtract(g, ir_multiply(g, outputs_of(g, shape), int32_number(g, stride)),
+                           int32_number(g, margin));
+  Ref positions = ir_add(g, starts, ir_multiply(g, taps_of(g, shape), int32_number(g, dilation)));
   Ref used = ir_and(g, is(g, positions, IR_GREATER_EQUAL, 0),
-                    ir_less(g, positions, number(g, extent->inputs)));
+                    ir_less(g, positions, int32_number(g, extent->inputs)));
   bool tiles = stride == size && dilation == 1 && margin == 0 && outputs * size == extent->inputs;
   return (Taps){positions, tiles ? NO_NODE : used, NO_NODE, tiles};
 }
@@ -64,7 +60,8 @@ Taps average_taps(Lowering *l, const Extent *extent) {
   if (!is_given(l, extent->options + DIVISOR)) {
     bool counts_all = integer(l, extent->options + COUNTS_MARGIN) || !taps.used;
     taps.weights = reciprocal_count(
-        g, counts_all ? ir_less(g, taps.positions, number(g, end)) : taps.used, extent->dtype);
+        g, counts_all ? ir_less(g, taps.positions, int32_number(g, end)) : taps.used,
+        extent->dtype);
   } else if (extent->axis == 0 && require(l, integer(l, extent->options + DIVISOR) != 0)) {
     Number share = number_real(1 / (double)integer(l, extent->options + DIVISOR));
     taps.weights = ir_expand(g, ir_number(g, extent->dtype, share), ir_shape(g, taps.positions));
@@ -77,10 +74,10 @@ Taps adaptive_taps(Lowering *l, const Extent *extent) {
   int64_t outputs = MAX(extent->outputs, 1);
   bool tiles = extent->inputs % outputs == 0;
   Shape shape = grid(l, extent, extent->outputs, extent->inputs / outputs + (tiles ? 0 : 2));
-  Ref scaled = ir_multiply(g, outputs_of(g, shape), number(g, extent->inputs));
-  Ref starts = ir_divide(g, scaled, number(g, outputs));
-  Ref ends =
-      ir_divide(g, ir_add(g, scaled, number(g, extent->inputs + outputs - 1)), number(g, outputs));
+  Ref scaled = ir_multiply(g, outputs_of(g, shape), int32_number(g, extent->inputs));
+  Ref starts = ir_divide(g, scaled, int32_number(g, outputs));
+  Ref ends = ir_divide(g, ir_add(g, scaled, int32_number(g, extent->inputs + outputs - 1)),
+                       int32_number(g, outputs));
   Ref positions = ir_add(g, starts, taps_of(g, shape));
   Ref used = ir_less(g, positions, ends);
   return (Taps){positions, tiles ? NO_NODE : used, reciprocal_count(g, used, extent->dtype), tiles};
@@ -96,12 +93,12 @@ static Ref positions_with_margins(Lowering *l, const Extent *extent, int64_t lar
     return NO_NODE;
   }
   Shape shape = grid(l, extent, low + extent->inputs + high, 1);
-  return ir_subtract(l->g, outputs_of(l->g, shape), number(l->g, low));
+  return ir_subtract(l->g, outputs_of(l->g, shape), int32_number(l->g, low));
 }
 
 Taps reflection_taps(Lowering *l, const Extent *extent) {
   Graph *g = l->g;
-  Ref last = number(g, extent->inputs - 1);
+  Ref last = int32_number(g, extent->inputs - 1);
   Ref folded = ir_abs(g, positions_with_margins(l, extent, extent->inputs - 1));
   return (Taps){ir_subtract(g, last, ir_abs(g, ir_subtract(g, last, folded)))};
 }
@@ -169,21 +166,18 @@ Taps linear_taps(Lowering *l, const Extent *extent) {
     return (Taps){outputs_of(g, grid(l, extent, extent->outputs, 1)), .tiles = true};
   }
   Ref sources = sources_of(l, extent, grid(l, extent, extent->outputs, 2));
-  Taps taps = taps_around(g, extent, ir_maximum(g, sources, ir_like(g, sources, 0)), 0);
+  Taps taps = taps_around(g, extent, at_least(g, sources, 0), 0);
   taps.weights = one_minus(g, taps.weights);
   return taps;
 }
 
-static Ref cubic(Graph *g, Ref x, double third, double second, double first, double constant) {
-  Ref sum = ir_add(g, times(g, x, third), ir_like(g, x, second));
-  sum = ir_add(g, ir_multiply(g, sum, x), ir_like(g, x, first));
-  return ir_add(g, ir_multiply(g, sum, x), ir_like(g, x, constant));
-}
-
 // Keys's cubic convolution, with this slope at a distance of 1.
 static Ref keys_filter(Graph *g, Ref distance, double a) {
-  return ir_select(g, is(g, distance, IR_LESS_EQUAL, 1), cubic(g, distance, a + 2, -a - 3, 0, 1),
-                   cubic(g, distance, a, -5 * a, 8 * a, -4 * a));
+  const double near[] = {1, 0, -a - 3, a + 2};
+  const double far[] = {-4 * a, 8 * a, -5 * a, a};
+  return ir_select(g, is(g, distance, IR_LESS_EQUAL, 1),
+                   polynomial(g, distance, near, COUNT_OF(near)),
+                   polynomial(g, distance, far, COUNT_OF(far)));
 }
 
 Taps cubic_taps(Lowering *l, const Extent *extent) {
@@ -211,8 +205,9 @@ static Taps smooth_taps(Lowering *l, const Extent *extent, int radius,
       ir_multiply(g, ir_add(g, outputs, half), ir_number(g, extent->dtype, number_real(step)));
   Ref sources = ir_subtract(g, centres, half);
   Taps taps = taps_around(g, extent, sources, reach - 1);
-  Ref unclamped = ir_add(g, ir_convert(g, ir_floor(g, sources), DTYPE_I32),
-                         ir_subtract(g, taps_of(g, ir_shape(g, sources)), number(g, reach - 1)));
+  Ref unclamped =
+      ir_add(g, ir_convert(g, ir_floor(g, sources), DTYPE_I32),
+             ir_subtract(g, taps_of(g, ir_shape(g, sources)), int32_number(g, reach - 1)));
   Ref distance = ir_divide(g, taps.weights, ir_number(g, extent->dtype, number_real(widening)));
   taps.used = ir_and(g, ir_equal(g, taps.positions, unclamped), is(g, distance, IR_LESS, radius));
   Ref weights = zero_unless(g, taps.used, filter(g, distance));
@@ -225,7 +220,7 @@ static Ref gentle_cubic(Graph *g, Ref distance) { return keys_filter(g, distance
 enum { LANCZOS_RADIUS = 3 };
 
 static Ref lanczos(Graph *g, Ref distance) {
-  Ref angle = times(g, ir_maximum(g, distance, ir_like(g, distance, 1e-10)), M_PI);
+  Ref angle = times(g, at_least(g, distance, 1e-10), M_PI);
   Ref slow = times(g, angle, 1.0 / LANCZOS_RADIUS);
   return ir_divide(g, ir_multiply(g, ir_sin(g, angle), ir_sin(g, slow)),
                    ir_multiply(g, angle, slow));
@@ -260,14 +255,13 @@ static Ref weighted(Graph *g, const Taps *taps, Ref tapped) {
 
 Ref taps_gather(Graph *g, const Taps *taps, Ref x, int axis) {
   x = ir_move_axis(g, x, axis, 0);
-  return taps->tiles ? ir_reshape(g, x, tapped_shape(g, taps, x))
-                     : ir_gather(g, x, ir_unsqueeze(g, taps->positions, 2), 0);
+  return taps->tiles ? ir_reshape(g, x, tapped_shape(g, taps, x)) : items_at(g, x, taps->positions);
 }
 
 Ref taps_apply(Graph *g, const Taps *taps, Ref x, int axis) {
   Ref tapped = weighted(g, taps, taps_gather(g, taps, x, axis));
   // A lone tap is only moved, whatever its type.
-  Shape summed = shape_select(&graph_node(g, tapped)->shape, ~axis_set(1));
+  Shape summed = ir_shape_along(g, tapped, ~axis_set(1));
   Ref sum = ir_size(g, tapped, 1) == 1 ? ir_reshape(g, tapped, summed)
                                        : ir_reduce(g, IR_ADD, tapped, axis_set(1));
   return ir_move_axis(g, sum, 0, axis);

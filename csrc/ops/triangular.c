@@ -30,7 +30,7 @@ Ref solved_by_panel(Graph *g, const Panels *p, Ref panel, Ref b) {
 
 static Ref solved_by_lower(Graph *g, Ref lower, Ref b) {
   if (width(g, lower) <= PANEL_WIDTH) {
-    return substituted(g, lower, b, position_number(g, width(g, lower)));
+    return substituted(g, lower, b, int32_number(g, width(g, lower)));
   }
   Panels p = panels_begin(g, (Ref[]){lower, b}, 2);
   Ref next[] = {p.loop.state[0], solved_by_panel(g, &p, p.panel, p.loop.state[1])};
@@ -43,7 +43,7 @@ Ref solved_by_triangle(Graph *g, Ref triangle, Ref b, bool is_upper) {
     return graph_fail(g, STATUS_DECLINED, "the sides of a system differ in height");
   }
   b = in_common_batch(g, b, triangle);
-  if (has_no_elements(g, b)) {
+  if (!ir_elements(g, b)) {
     return b;
   }
   // Read backwards, an upper triangle is a lower one.
@@ -116,11 +116,11 @@ static Cholesky factor_columns(Graph *g, Ref panel, Ref info, Ref first, Ref ste
 static Cholesky cholesky_of(Graph *g, Ref a) {
   int64_t size = width(g, a);
   Ref info = ir_zeros(g, DTYPE_I32, batch_of(g, a, 1, 1));
-  if (has_no_elements(g, a)) {
+  if (!ir_elements(g, a)) {
     return (Cholesky){a, info};
   }
   if (size <= PANEL_WIDTH) {
-    return factor_columns(g, a, info, ir_like(g, info, 0), position_number(g, size));
+    return factor_columns(g, a, info, ir_like(g, info, 0), int32_number(g, size));
   }
   Panels p = panels_begin(g, (Ref[]){a, info}, 2);
   Ref x = p.loop.state[0];
