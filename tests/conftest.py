@@ -6,6 +6,8 @@ import pytest
 # Read when torch is imported. Each run starts with an empty disk cache, which its workers share.
 os.environ.setdefault("TORCH_TPU_PLATFORM", "cpu")
 os.environ["TORCH_TPU_CPU_DEVICES"] = "2"
+# The CPU device's idle threads would spin on the cores that the compiler needs.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
     os.environ["TORCH_TPU_CACHE_DIR"] = _cache.name

@@ -43,17 +43,17 @@ EXCEPTIONS = [
     ),
     Excepted(
         DIFFERS,
+        "nextafter",
+        "The gradient compares denormals, which the plugin flushes to zero",
+        "bfloat16",
+        "backward",
+    ),
+    Excepted(
+        DIFFERS,
         "nn.functional.scaled_dot_product_attention",
         "The CPU gives zeros for a causal row whose scores are NaN, and tpu NaN",
         "float32",
         "special_values",
-    ),
-    Excepted(
-        DIFFERS,
-        "special.bessel_j0 special.bessel_y1",
-        "The CPU is off by 3e-7, against mpmath",
-        "float64",
-        "forward out",
     ),
     Excepted(
         ON_HOST,

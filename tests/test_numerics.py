@@ -82,6 +82,20 @@ def test_sixteen_bit_products_keep_a_float32_result_as_on_cuda(name, batch):
         product(*torch.ones(2, *batch, 3, 3, device="tpu"), torch.bfloat16)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="the loss is new in that version")
+def test_a_chunked_loss_sums_its_bfloat16_logits_in_float32():
+    def program(device):
+        x, weight = (torch.randn(shape).bfloat16().to(device) for shape in [(16, 8), (64, 8)])
+        # It shifts every logit alike, to where bfloat16 has no fractions.
+        x[:, 0], weight[:, 0] = 16, 16
+        targets, options = torch.arange(16, device=device), torch.nn.LinearCrossEntropyOptions()
+        return torch.nn.functional.linear_cross_entropy(
+            x, weight, targets, reduction="none", options=options
+        )
+
+    assert_like_cpu(program, rtol=1e-2, atol=1e-2)
+
+
 def test_a_long_sum_of_squares_takes_each_element_once():
     """Small integers, so that it is exact. The CPU plugin's form depends on which sizes divide."""
 

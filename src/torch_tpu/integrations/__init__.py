@@ -17,6 +17,7 @@ _BRIDGES = {
     "safetensors": "safetensors",
     "torchao.quantization.quant_api": "torchao",
     "torch.nn.attention.flex_attention": "flex_attention",
+    "torch.nn.modules.linear_cross_entropy_options": "cross_entropy",
     "transformers.utils.import_utils": "transformers_flex",
     "helion.runtime.kernel": "helion",
     "torchrec.distributed.batched_embedding_kernel": "torchrec",
