@@ -68,28 +68,20 @@ EXCEPTIONS = [
     Excepted(
         ON_HOST,
         "linalg.matrix_sqrth linalg.polar nn.functional.interpolate.inter-area",
-        "New since PyTorch 2.13, and without a lowering",
+        "Recent, and without a lowering",
     ),
     Excepted(
         ON_HOST,
         "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu",
-        "The CPU device's own kernel, which PyTorch 2.14 lists",
+        "The CPU device's own kernel",
     ),
     Excepted(ON_HOST, "chalf", "XLA has no complex32"),
-    Excepted(ON_HOST, "complex", "XLA has no complex32", "float16"),
+    Excepted(ON_HOST, "complex polar", "XLA has no complex32", "float16"),
     Excepted(
         ON_HOST, "amax amin aminmax", "A sample has more than 11 dimensions", "float32", "forward"
     ),
     Excepted(
         ON_HOST, "addbmm", "The CPU's kernel resizes a self that it broadcasts", checks="in_place"
-    ),
-    Excepted(
-        ON_HOST,
-        "nn.functional.linear_cross_entropy.chunked "
-        "nn.functional.linear_cross_entropy.chunked_none",
-        "An `out=` has another dtype than the result",
-        "float16",
-        "backward",
     ),
     Excepted(
         ON_HOST,
@@ -106,7 +98,10 @@ EXCEPTIONS = [
         "int64 int32 uint8 bool",
     ),
     Excepted(
-        ON_HOST, "nn.functional.hardtanh", "A sample bounds integers by fractions", "int64 int32"
+        ON_HOST,
+        "nn.functional.hardtanh",
+        "A sample bounds integers by fractions",
+        "int64 int32 uint8",
     ),
     Excepted(ON_HOST, "_foreach_pow", "Powers are not lowered for booleans", "bool"),
 ]

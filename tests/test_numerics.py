@@ -83,10 +83,11 @@ def test_sixteen_bit_products_keep_a_float32_result_as_on_cuda(name, batch):
 
 
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="the loss is new in that version")
-def test_a_chunked_loss_sums_its_bfloat16_logits_in_float32():
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_a_chunked_loss_keeps_its_logits_in_float32(dtype):
     def program(device):
-        x, weight = (torch.randn(shape).bfloat16().to(device) for shape in [(16, 8), (64, 8)])
-        # It shifts every logit alike, to where bfloat16 has no fractions.
+        x, weight = (torch.randn(shape).to(device, dtype) for shape in [(16, 8), (64, 8)])
+        # It shifts every logit alike, to where 16 bits leave little for fractions.
         x[:, 0], weight[:, 0] = 16, 16
         targets, options = torch.arange(16, device=device), torch.nn.LinearCrossEntropyOptions()
         return torch.nn.functional.linear_cross_entropy(

@@ -1,4 +1,4 @@
-"""`linear_cross_entropy` sums 16-bit floats in float32 only on the devices that it knows."""
+"""On a device that it does not know, `linear_cross_entropy` does not widen its 16-bit logits."""
 
 from typing import Any
 
@@ -6,10 +6,11 @@ import torch
 
 
 def bridge(library: Any) -> None:  # noqa: ANN401
-    original = library.LinearCrossEntropyOptions._resolve_auto_acc_dtype
+    original = library.LinearCrossEntropyOptions._adjust
 
-    def dtype_of_sums(dtype: torch.dtype, device: torch.device | None) -> object:
-        is_ours = device is not None and device.type == "tpu"
-        return original(dtype, torch.device("cpu") if is_ours else device)
+    def adjust(*args: object, **kwargs: Any) -> object:  # noqa: ANN401
+        if kwargs.get("device") is not None and kwargs["device"].type == "tpu":
+            kwargs["device"] = torch.device("cpu")
+        return original(*args, **kwargs)
 
-    library.LinearCrossEntropyOptions._resolve_auto_acc_dtype = staticmethod(dtype_of_sums)
+    library.LinearCrossEntropyOptions._adjust = adjust
