@@ -20,7 +20,7 @@ struct Build {
 };
 
 static atomic_int running;
-static atomic_llong nanoseconds_compiling;  // Since the heap was last trimmed.
+static atomic_llong trim_credit;  // Nanoseconds of compiling that no trim has used up.
 
 static bool load_from_disk(const BuildOrder *order, Executable **out_executable) {
   Text bytes = {0};
@@ -37,7 +37,7 @@ static Status compile(const BuildOrder *order, Executable **out_executable) {
   Status status = plugin_compile(order->plugin, &order->stablehlo, order->settings, out_executable);
   int64_t nanoseconds = monotonic_nanoseconds() - began;
   engine_count(COUNTER_COMPILE_NANOSECONDS, nanoseconds);
-  nanoseconds_compiling += nanoseconds;
+  trim_credit += nanoseconds;
   if (status || !order->disk_cache) {
     return status;
   }
@@ -84,13 +84,14 @@ static void finish(Build *build) {
   sem_post(&build->finished);
 }
 
-// A long compile frees hundreds of megabytes, which malloc would keep for its threads. A trim walks
-// the whole heap, which takes longer than a short one.
+// The compiler has freed hundreds of megabytes, which malloc would keep for its threads. A trim
+// walks the whole heap, so it gets only a share of the time that compiling takes.
 static void trim_heap_if_due(void) {
-  enum { LEAST_NANOSECONDS = 500 * 1000 * 1000 };
-  if (running == 1 && nanoseconds_compiling >= LEAST_NANOSECONDS) {
-    nanoseconds_compiling = 0;
+  enum { COMPILING_PER_TRIMMING = 20 };
+  if (running == 1 && trim_credit > 0) {
+    int64_t began = monotonic_nanoseconds();
     malloc_trim(0);
+    trim_credit = COMPILING_PER_TRIMMING * (began - monotonic_nanoseconds());
   }
 }
 
