@@ -45,7 +45,7 @@ Ref log_ratio(Graph *g, Ref a, Ref b) {
 Integral integral_begin(Graph *g, Ref rate) {
   enum { FIRST = -8, KNEE = -4, LAST = 5 };
   int density = is_double(g, rate) ? 7 : 4;
-  Loop loop = ir_loop_begin(g, int32_constant(g, (LAST - FIRST) * density),
+  Loop loop = ir_loop_begin(g, int32_constant(g, (int64_t)(LAST - FIRST) * density),
                             (Ref[]){zeros_like(g, rate)}, 1);
   Ref v = plus(g, times(g, ir_convert(g, loop.step, ir_dtype(g, rate)), 1.0 / density), FIRST);
   Ref bend = ir_exp(g, plus(g, ir_negate(g, v), KNEE));
