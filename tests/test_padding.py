@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_like_cpu, counting, programs
+from support import assert_like_cpu, counting, programs, run_python
 
 WIDTH = 6
 
@@ -149,6 +149,23 @@ def test_a_padded_value_serves_a_program_that_factors_it_differently():
         return results
 
     assert_like_cpu(program)
+
+
+def test_a_second_models_weights_stay_unpadded_beside_their_padded_state():
+    """The same program makes each optimizer's state, so its sizes seem to move."""
+    code = """
+        import torch
+        for rows, initialize in (300, torch.sin), (330, torch.cos):
+            before = torch.tpu.memory_allocated()
+            weight = initialize(torch.ones(rows, 50).to("tpu"))
+            torch.tpu.synchronize()
+            weight.grad, optimizer = weight.clone(), torch.optim.AdamW([weight])
+            optimizer.step()
+            weight.grad = None
+            print((torch.tpu.memory_allocated() - before) / weight.nbytes)
+            del weight, optimizer
+    """
+    assert run_python(code).split() == ["3.0", "3.0"]
 
 
 def test_many_moving_axes_do_not_multiply_the_memory():

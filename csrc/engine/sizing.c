@@ -44,7 +44,8 @@ typedef struct {
   int changes;
   int64_t drift;               // From its first size.
   int64_t inherited_capacity;  // The largest that an input has for it.
-  bool in_exact_buffer, in_large_exact_buffer;
+  bool in_exact_buffer;
+  bool in_weight;  // An exact buffer that is large and kept, or that is updated in place.
   bool in_id_list, in_other_upload;
   bool in_port;
   bool growing;
@@ -53,6 +54,7 @@ typedef struct {
 
 typedef struct {
   Axes *axes;
+  const Tape *tape;
   const Segment *segment;
   Evidence *evidence;  // By group.
   bool is_tight;       // Whether to take no more capacity than the size needs.
@@ -105,9 +107,25 @@ static Status consult_history(Device *device, Sizing *s) {
   return NULL;
 }
 
+static bool is_updated_whole(const Sizing *s, const Value *value) {
+  const Use *uses = s->tape->uses.items + s->tape->cut.uses;
+  for (size_t i = 0; i < s->segment->span.entries; i++) {
+    const Entry *entry = &s->tape->entries.items[s->tape->cut.entries + i];
+    for (int j = 0; entry->fragment && j < entry->fragment->tensor_count; j++) {
+      if (uses[j].value == value && !uses[j].access && entry->fragment->overwrites[j]) {
+        return true;
+      }
+    }
+    uses += entry->use_count;
+  }
+  return false;
+}
+
 // The factors of an input's padding are runs of that axis's leaves.
 static void note_input(Sizing *s, Ref ref, const Value *value) {
   const Padding *padding = value_expected_padding(value);
+  bool may_be_weight =
+      (outlives_segment(value) && value_bytes(value) >= LARGE_BUFFER) || is_updated_whole(s, value);
   int next_factor = 0;
   for (int axis = 0; axis < value->shape.rank; axis++) {
     Leaves leaves = axes_leaves(s->axes, ref, axis);
@@ -130,8 +148,7 @@ static void note_input(Sizing *s, Ref ref, const Value *value) {
         *(is_id_list ? &evidence->in_id_list : &evidence->in_other_upload) = true;
       } else if (!moving) {
         evidence->in_exact_buffer = true;
-        evidence->in_large_exact_buffer |=
-            outlives_segment(value) && value_bytes(value) >= LARGE_BUFFER;
+        evidence->in_weight |= may_be_weight;
       }
     }
   }
@@ -200,7 +217,7 @@ static bool should_pad(const Evidence *evidence) {
     return true;
   }
   if (evidence->inherited_capacity) {
-    return !evidence->in_large_exact_buffer;
+    return !evidence->in_weight;
   }
   return !evidence->in_exact_buffer &&
          (evidence->changes || (evidence->in_id_list && !evidence->in_other_upload));
@@ -228,7 +245,7 @@ static void follow_concatenation(const Sizing *s, Ref ref) {
   }
   for (int i = 0; i < node->operand_count; i++) {
     const Group *part = axes_major(s->axes, parts[i], axis);
-    if (part && part->moving && !evidence_for(s, whole)->in_large_exact_buffer) {
+    if (part && part->moving && !evidence_for(s, whole)->in_weight) {
       pad(s, whole);
     }
   }
@@ -333,7 +350,7 @@ Status sizing_decide(Device *device, const Segment *segment, Axes *axes) {
     pad_nothing(axes);
     return NULL;
   }
-  Sizing sizing = {axes, segment, calloc(axes->groups.count, sizeof(Evidence))};
+  Sizing sizing = {axes, &device->tape, segment, calloc(axes->groups.count, sizeof(Evidence))};
   Status status = sizing.evidence ? consult_history(device, &sizing) : STATUS_NO_HOST_MEMORY;
   if (!status) {
     gather_evidence(&sizing);
