@@ -9,11 +9,13 @@ PROGRAM = """
 import os, torch, torch.distributed as dist
 
 own = torch.device("tpu", int(os.environ["LOCAL_RANK"]))
+# PyTorch's second Gloo group in one store may dial the addresses that the first left there.
+new_store = {"store": dist.FileStore(f"{__file__}.store", 2), "rank": own.index, "world_size": 2}
 for options in (
     {"backend": "tpu"},
     {"backend": "tpu_dist", "device_id": own},
     {"backend": "cpu:gloo,tpu:tpu_dist"},
-    {"backend": "gloo"},
+    {"backend": "gloo", **new_store},
 ):
     dist.init_process_group(**options)
     devices = ["cpu"] if options["backend"] == "gloo" else ["cpu", own]
