@@ -15,6 +15,7 @@ from torch.distributed.tensor.debug import _clear_sharding_prop_cache
 from torchtitan.components.checkpointer import CheckpointManager
 from torchtitan.distributed.spmd_types import set_spmd_meshes
 from torchtitan.models.common.attention import attention
+from torchtitan.models.common.aux_loss import AuxLoss
 
 STEPS = 6
 
@@ -41,6 +42,9 @@ class Run:
         self.plain_model = unsplit_model or copy.deepcopy(config.model)
         # It would hand this trainer an earlier one's equal mesh, which FSDP refuses.
         _clear_sharding_prop_cache()
+        # The class keeps these, so rank 0 would reduce what an earlier CPU reference left in them.
+        AuxLoss.group_acc.clear()
+        AuxLoss._group_counts.clear()
         with contextlib.chdir(folder):
             self.trainer = config.build()
         (self.model,) = self.trainer.engine.model_parts
